@@ -1,0 +1,1 @@
+"""The engines that a rollout actor samples with. They run without Ray."""

@@ -1,0 +1,63 @@
+"""Checks that every process has a host, before anything loads. Ray itself would wait for ever. Needs no Ray."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from stealthrl.allocation import Allocation
+from stealthrl.errors import UserError
+
+Resources = Mapping[str, float]
+
+_ROUNDING = 1e-9
+
+
+class _Host:
+    def __init__(self, resources: Resources) -> None:
+        self.free = {name: amount for name, amount in resources.items() if name != "GPU"}
+        self.cards = [1.0] * math.floor(resources.get("GPU", 0))  # A fraction must come from one card.
+
+    def take(self, request: Resources) -> bool:
+        share = request.get("GPU", 0)
+        card = next((index for index, free in enumerate(self.cards) if free >= share - _ROUNDING), None)
+        others = {name: amount for name, amount in request.items() if name != "GPU"}
+        if (share and card is None) or any(self.free.get(name, 0) < need - _ROUNDING for name, need in others.items()):
+            return False
+        if card is not None:
+            self.cards[card] -= share
+        for name, amount in others.items():
+            self.free[name] -= amount
+        return True
+
+
+def check_placement(allocations: Sequence[Allocation], hosts: Sequence[Resources], site: str) -> None:
+    remaining = [_Host(resources) for resources in hosts]
+    choosiest_first = sorted(allocations, key=lambda a: (bool(a.custom), a.gpus, a.cpus), reverse=True)
+    for allocation in choosiest_first:
+        for _ in range(allocation.needed):
+            if not any(host.take(_request(allocation)) for host in remaining):
+                raise UserError(_what_is_missing(allocation, allocations, hosts, site))
+
+
+def _request(allocation: Allocation) -> Resources:
+    wanted = {"CPU": allocation.cpus, "GPU": allocation.gpus, **allocation.custom}
+    return {name: amount for name, amount in wanted.items() if amount}
+
+
+def _what_is_missing(
+    unplaced: Allocation, allocations: Sequence[Allocation], hosts: Sequence[Resources], site: str
+) -> str:
+    wanted: dict[str, float] = {}
+    for allocation in allocations:
+        for name, amount in _request(allocation).items():
+            wanted[name] = wanted.get(name, 0) + amount * allocation.needed
+    present = sum(map(Counter, hosts), Counter[str]())
+    short = [
+        f"{name} (it needs {amount:g} and has {present[name]:g})"
+        for name, amount in wanted.items()
+        if present[name] < amount - _ROUNDING
+    ]
+    if short:
+        return f"{site} lacks {', '.join(short)}. See the config's `resources`."
+    request = " and ".join(f"{amount:g} {name}" for name, amount in _request(unplaced).items())
+    return f"{site} has no host with {request} left for '{unplaced.name}'. See the config's `resources`."

@@ -1,0 +1,67 @@
+"""The loop's sampler, reference and learner, each backed by a pool of actors."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+
+import ray
+from ray.rllib.utils.schedules.scheduler import Scheduler
+
+from actors.pool import ActorPool
+from actors.shells import LearnerActor, ReferenceActor, RolloutActor
+from stealthrl.allocation import Allocation
+from stealthrl.config.schema import Config
+from stealthrl.records import Adapter, EpisodeGroup, Group, LearnerState, Prompt, Update
+
+
+class RolloutPool:
+    def __init__(self, config: Config, allocation: Allocation) -> None:
+        self._size = allocation.replicas
+        self._pool = ActorPool(RolloutActor, allocation, config.deadlines, lambda: {"config": config})
+
+    async def start(self) -> str:
+        """Returns the name of the engine."""
+        return " and ".join(sorted(set(await self._pool.start())))
+
+    async def sample(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
+        # Every call names its adapter, so no actor can be behind. The object store sends it to each host once.
+        shared = ray.put(adapter)
+        share = math.ceil(len(prompts) / self._size)
+        shares = [prompts[start : start + share] for start in range(0, len(prompts), share)]
+        replies = await asyncio.gather(*(self._pool.call("sample", prompts=part, adapter=shared) for part in shares))
+        return [group for reply in replies for group in reply]
+
+
+class ReferencePool:
+    def __init__(self, config: Config, allocation: Allocation) -> None:
+        self._pool = ActorPool(ReferenceActor, allocation, config.deadlines, lambda: {"config": config})
+
+    async def start(self) -> None:
+        await self._pool.start()
+
+    async def logprobs(self, group: Group) -> list[tuple[float, ...]]:
+        return await self._pool.call("logprobs", group=group)
+
+
+class RemoteLearner:
+    """Keeps the state after each update. A lost learner is ended first, and its successor starts from that state,
+    so an update that is sent again is still applied exactly once."""
+
+    def __init__(self, config: Config, allocation: Allocation, state: LearnerState | None) -> None:
+        self._state = state
+        self._pool = ActorPool(
+            LearnerActor, allocation, config.deadlines, lambda: {"config": config, "state": self._state}
+        )
+        self._learning_rate = Scheduler(fixed_value_or_schedule=config.trainer.learning_rate)
+        self._kl_beta = Scheduler(fixed_value_or_schedule=config.trainer.kl_beta)
+
+    async def start(self) -> LearnerState:
+        (state,) = await self._pool.start()
+        self._state = state
+        return state
+
+    async def update(self, groups: Sequence[EpisodeGroup], step: int) -> Update:
+        learning_rate, kl_beta = (float(schedule.update(step)) for schedule in (self._learning_rate, self._kl_beta))
+        update = await self._pool.call("update", groups=groups, learning_rate=learning_rate, kl_beta=kl_beta)
+        self._state = update.state
+        return update

@@ -1,0 +1,23 @@
+# One 80 GB card, which vLLM, the learner, the reference and the scorers share.
+device: cuda
+gpu_memory_gib: 79
+model:
+  name: Qwen/Qwen3-4B-Instruct-2507
+data:
+  allow_sample: false
+rollout:
+  engine: vllm
+  max_new_tokens: 256
+trainer:
+  max_steps: 500
+  groups_per_step: 16
+  learning_rate: 2e-5
+reward:
+  detectors:
+    - roberta-base-openai-detector
+    - name: fast-detectgpt
+      model: EleutherAI/gpt-neo-2.7B
+semantic:
+  model: FacebookAI/roberta-large
+scoring:
+  dtype: auto

@@ -1,0 +1,85 @@
+"""The learner: gradients accumulated over microbatches, then one clipped AdamW step."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import safetensors.torch
+import torch
+
+from learner.loss import Targets, grpo_loss
+from learner.policy import export_adapter, import_adapter, new_policy
+from stealthrl.config.schema import Config
+from stealthrl.errors import RunError
+from stealthrl.models.logprobs import completion_logprobs, microbatches
+from stealthrl.records import Episode, EpisodeGroup, LearnerState, Update
+from stealthrl.training.advantages import token_advantages
+
+
+class GrpoLearner:
+    def __init__(self, config: Config, device: str, state: LearnerState | None = None) -> None:
+        self._config = config
+        self.policy = new_policy(config, device)
+        self._parameters = {name: tensor for name, tensor in self.policy.named_parameters() if tensor.requires_grad}
+        self._optimizer = torch.optim.AdamW(self._parameters.values(), betas=(0.9, 0.95), weight_decay=0.0)
+        self._version = 0
+        if state is not None:
+            self._restore(state)
+
+    def update(self, groups: Sequence[EpisodeGroup], learning_rate: float, kl_beta: float) -> Update:
+        metrics = self.accumulate_gradients(groups, kl_beta)
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._config.trainer.max_grad_norm)
+        if not norm.isfinite():
+            raise RunError(f"The gradient of step {self._version + 1} is not finite. The weights were left unchanged.")
+        self._optimizer.param_groups[0]["lr"] = learning_rate
+        self._optimizer.step()
+        self._version += 1
+        return Update(
+            self.state(), {**metrics, "grad_norm": norm.item(), "learning_rate": learning_rate, "kl_beta": kl_beta}
+        )
+
+    def accumulate_gradients(self, groups: Sequence[EpisodeGroup], kl_beta: float) -> dict[str, float]:
+        trainer = self._config.trainer
+        step_tokens = sum(len(episode.completion.token_ids) for group in groups for episode in group.episodes)
+        metrics: dict[str, float] = defaultdict(float)
+        self._optimizer.zero_grad()
+        for group in groups:
+            completions = [episode.completion.token_ids for episode in group.episodes]
+            lengths = [len(completion) for completion in completions]
+            for run in microbatches(self.policy, len(group.prompt_ids), lengths, trainer.microbatch_tokens):
+                policy_logprobs = completion_logprobs(
+                    self.policy, group.prompt_ids, completions[run], self._config.rollout.temperature
+                )
+                loss, shares = grpo_loss(
+                    policy_logprobs, self._targets(group.episodes[run]), trainer, kl_beta, step_tokens
+                )
+                loss.backward()
+                for name, share in shares.items():
+                    metrics[name] += share
+        return {**metrics, "completion_tokens": step_tokens}
+
+    def state(self) -> LearnerState:
+        moments = {
+            f"{name}/{kind}": tensor.cpu()
+            for name, parameter in self._parameters.items()
+            for kind, tensor in self._optimizer.state.get(parameter, {}).items()
+        }
+        return LearnerState(export_adapter(self.policy, self._version), safetensors.torch.save(moments))
+
+    def _restore(self, state: LearnerState) -> None:
+        import_adapter(self.policy, state.adapter)
+        self._version = state.adapter.version
+        indices = {name: index for index, name in enumerate(self._parameters)}
+        moments: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        for key, tensor in safetensors.torch.load(state.optimizer).items():
+            name, kind = key.split("/")
+            moments[indices[name]][kind] = tensor
+        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": dict(moments)})
+
+    def _targets(self, episodes: Sequence[Episode]) -> Targets:
+        gamma, device = self._config.trainer.gamma, self.policy.device
+        advantages = [token_advantages(e.advantage, len(e.completion.token_ids), gamma) for e in episodes]
+        return Targets(
+            torch.tensor([value for e in episodes for value in e.completion.rollout_logprobs], device=device),
+            torch.tensor([value for e in episodes for value in e.reference_logprobs], device=device),
+            torch.cat(advantages).to(device),
+        )

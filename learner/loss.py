@@ -1,0 +1,49 @@
+"""The GRPO loss. Every tensor here has the shape (tokens,)."""
+
+from dataclasses import dataclass
+
+import torch
+
+from stealthrl.config.schema import TrainerConfig
+
+_MAX_LOG_RATIO = 20.0  # Keeps a product of two exponentials finite in float32.
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What the policy's log-probs are held against."""
+
+    rollout_logprobs: torch.Tensor
+    reference_logprobs: torch.Tensor
+    advantages: torch.Tensor
+
+
+def clipped_surrogate(ratio: torch.Tensor, advantages: torch.Tensor, trainer: TrainerConfig) -> torch.Tensor:
+    clipped = ratio.clamp(1 - trainer.clip_low, 1 + trainer.clip_high)
+    surrogate = torch.minimum(ratio * advantages, clipped * advantages)
+    # The clip leaves the ratio unbounded where the advantage is negative.
+    return torch.where(advantages < 0, torch.maximum(surrogate, trainer.ratio_cap * advantages), surrogate)
+
+
+def kl_estimate(ratio: torch.Tensor, policy_logprobs: torch.Tensor, reference_logprobs: torch.Tensor) -> torch.Tensor:
+    """KL(policy || reference) from sampled tokens. With the ratio detached, the gradient would be the reverse KL's."""
+    difference = (reference_logprobs - policy_logprobs).clamp(max=_MAX_LOG_RATIO)
+    return ratio * (difference.expm1() - difference)
+
+
+def grpo_loss(
+    policy_logprobs: torch.Tensor, targets: Targets, trainer: TrainerConfig, kl_beta: float, step_tokens: int
+) -> tuple[torch.Tensor, dict[str, float]]:
+    """One microbatch's share of the step's loss and metrics. All are divided by the whole step's tokens, and add up."""
+    log_ratio = policy_logprobs - targets.rollout_logprobs
+    ratio = log_ratio.clamp(max=_MAX_LOG_RATIO).exp()
+    surrogate = clipped_surrogate(ratio, targets.advantages, trainer)
+    kl = kl_estimate(ratio, policy_logprobs, targets.reference_logprobs)
+    loss = kl_beta * kl - surrogate
+    per_token = {
+        "loss": loss,
+        "kl": kl,
+        "logprob_mismatch": log_ratio.abs(),
+        "clipped_share": surrogate != ratio * targets.advantages,
+    }
+    return loss.sum() / step_tokens, {name: values.sum().item() / step_tokens for name, values in per_token.items()}

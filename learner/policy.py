@@ -1,0 +1,47 @@
+"""The policy: a frozen base model with LoRA on all its linear layers."""
+
+import json
+from typing import Any
+
+import peft
+import safetensors.torch
+import torch
+from transformers import AutoModelForCausalLM
+
+from stealthrl.config.schema import Config
+from stealthrl.models.hub import ModelRef
+from stealthrl.models.loading import load_model
+from stealthrl.records import Adapter
+
+
+def load_base(config: Config, device: str) -> Any:
+    return load_model(AutoModelForCausalLM, ModelRef.of(config.model.name, config), device, config.model.dtype)
+
+
+def new_policy(config: Config, device: str) -> Any:
+    base = load_base(config, device)
+    lora = peft.LoraConfig(
+        r=config.lora.rank, lora_alpha=config.lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+    )
+    torch.manual_seed(config.seed)
+    policy = peft.get_peft_model(base, lora)
+    # The base was loaded from this host's folder, whose path means nothing elsewhere.
+    model = ModelRef.of(config.model.name, config)
+    policy.active_peft_config.base_model_name_or_path = model.name if model.is_folder else model.hub_name
+    policy.active_peft_config.revision = None if model.is_folder else model.revision
+    # Dropout would set the learner's log-probs apart from the sampler's.
+    return policy.eval()
+
+
+def export_adapter(policy: Any, version: int) -> Adapter:
+    tensors = peft.get_peft_model_state_dict(policy, save_embedding_layers=False)
+    settings = {**policy.active_peft_config.to_dict(), "inference_mode": True}
+    return Adapter(
+        version,
+        json.dumps(settings, indent=2, sort_keys=True, default=sorted),
+        safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()}, metadata={"format": "pt"}),
+    )
+
+
+def import_adapter(policy: Any, adapter: Adapter) -> None:
+    peft.set_peft_model_state_dict(policy, safetensors.torch.load(adapter.weights))

@@ -1,0 +1,1 @@
+"""Scorers, their Ray Serve deployments and the client that calls them."""

@@ -1,0 +1,121 @@
+"""A scorer as a Ray Serve application of its own."""
+
+import asyncio
+import logging
+import math
+import os
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from pydantic import TypeAdapter
+from ray import serve
+
+from reward_serving.scorers.scorer import Scorer
+from reward_serving.specs import ScorerSpec
+from stealthrl.allocation import Allocation
+from stealthrl.data.reader import MAX_TEXT_CHARACTERS
+from stealthrl.records import Pair, Score
+
+DEPLOYMENT = "scorer"
+REQUEST_TEXTS = 8
+
+
+@dataclass(frozen=True)
+class Service:
+    """A scorer, and how it is served."""
+
+    application: str
+    spec: ScorerSpec
+    allocation: Allocation
+    deadline_s: float
+
+    @property
+    def requests_per_batch(self) -> int:
+        return math.ceil(self.allocation.batch_size / REQUEST_TEXTS)
+
+    @property
+    def has_fixed_count(self) -> bool:
+        return self.allocation.max_replicas is None
+
+
+class ScorerReplica:
+    def __init__(self, service: Service) -> None:
+        service.allocation.claim_threads()
+        self._scorer = Scorer(service.spec, service.allocation.device)
+        self._deadline_s = service.deadline_s
+        self._score_batch.set_max_batch_size(service.requests_per_batch)
+
+    async def score(self, pairs: list[Pair]) -> list[Score]:
+        if len(pairs) > REQUEST_TEXTS or any(len(text) > MAX_TEXT_CHARACTERS for pair in pairs for text in pair):
+            raise ValueError(f"A request holds at most {REQUEST_TEXTS} texts of {MAX_TEXT_CHARACTERS:,} characters.")
+        return await self._score_batch(pairs)
+
+    @serve.batch(batch_wait_timeout_s=0.02)
+    async def _score_batch(self, requests: list[list[Pair]]) -> list[list[Score]]:
+        pairs = [pair for request in requests for pair in request]
+        # In a thread, so that the replica still answers Serve while it works.
+        watchdog = asyncio.get_running_loop().call_later(self._deadline_s, _give_up)
+        scores = iter(await asyncio.to_thread(self._scorer.score, pairs))
+        watchdog.cancel()
+        return [list(islice(scores, len(request))) for request in requests]
+
+
+def _give_up() -> None:
+    """A thread cannot be stopped, and Serve takes its replica for healthy. Serve does replace one that exits."""
+    logging.getLogger("ray.serve").error("A batch took longer than deadlines.score_s. This replica exits.")
+    os._exit(1)
+
+
+def bind(service: Service) -> Any:
+    allocation = service.allocation
+    scaling: dict[str, Any] = {"num_replicas": allocation.replicas}
+    if not service.has_fixed_count:
+        # Load comes as one burst a step, which Serve's default of 30 s of steady load might never see.
+        scaling = {
+            "autoscaling_config": {
+                "min_replicas": allocation.replicas,
+                "initial_replicas": allocation.needed,
+                "max_replicas": allocation.max_replicas,
+                "target_ongoing_requests": service.requests_per_batch,
+                "aggregation_function": "max",
+                "look_back_period_s": 15,
+                "upscale_delay_s": 0,
+                "downscale_delay_s": allocation.idle_s,
+            }
+        }
+    deployment = serve.deployment(
+        ScorerReplica,
+        name=DEPLOYMENT,
+        ray_actor_options=allocation.ray_options(),
+        max_ongoing_requests=2 * service.requests_per_batch,
+        max_constructor_retry_count=2,
+        health_check_period_s=5,
+        health_check_timeout_s=20,
+        graceful_shutdown_wait_loop_s=0.2,
+        **scaling,
+    )
+    return deployment.bind(service)
+
+
+def build(arguments: dict[str, Any]) -> Any:
+    """The builder that a Serve config names."""
+    return bind(TypeAdapter(Service).validate_python(arguments))
+
+
+def serve_config(services: list[Service]) -> dict[str, Any]:
+    """What `serve deploy` takes. Scorers are called through handles, so no HTTP port is opened."""
+    return {
+        "proxy_location": "Disabled",
+        "http_options": {"host": "127.0.0.1"},
+        "applications": [
+            {
+                "name": service.application,
+                "route_prefix": None,
+                "import_path": f"{__name__}:build",
+                "external_scaler_enabled": service.has_fixed_count,
+                "args": TypeAdapter(Service).dump_python(service, mode="json"),
+            }
+            for service in services
+        ],
+    }

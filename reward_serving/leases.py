@@ -1,0 +1,139 @@
+"""Lets the jobs of a cluster share scorers.
+
+Each scorer has a keeper: a detached actor named after its application. Ray makes only one actor of a name, which is
+the lock under which the scorer starts. Replicas inherit the keeper's working folder, and Ray keeps that folder for as
+long as the keeper lives, so a user's own code and weights outlast the job that brought them.
+"""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import ray
+from ray import serve
+from ray.exceptions import ActorDiedError, GetTimeoutError, RayActorError
+
+from reward_serving import applications
+from reward_serving.applications import CONTROL_TIMEOUT_S
+from reward_serving.deployment import Service
+from stealthrl.errors import RunError
+
+NAMESPACE = "stealthrl"
+LEASE_S = 60.0
+_RENEWAL_S = 5.0
+
+
+@ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001}, max_restarts=-1)
+class Keeper:
+    """Its calls run one at a time, so no job can take a lease on a scorer that is being removed."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._expiries: dict[str, float] = {}
+        self._stays = False
+        # After a restart, the jobs need a moment to renew their leases.
+        self._first_sweep = time.monotonic() + LEASE_S
+        threading.Thread(target=_sweep_forever, args=[ray.get_runtime_context().current_actor], daemon=True).start()
+
+    def acquire(self, job: str) -> None:
+        application = applications.running().get(self._service.application)
+        if application is None or application["status"] == "DEPLOY_FAILED":
+            applications.deploy([self._service])
+        self.renew(job)
+
+    def renew(self, job: str) -> None:
+        self._expiries[job] = time.monotonic() + LEASE_S
+
+    def release(self, job: str) -> None:
+        self._expiries.pop(job, None)
+        self._remove_if_unused()
+
+    def stay(self, service: Service) -> None:
+        """From now on the scorer runs with these resources, used or not."""
+        self._stays = True
+        if service != self._service:
+            self._service = service
+            applications.deploy([service])
+
+    def usage(self) -> tuple[list[str], bool]:
+        """The jobs that hold a lease, and whether the scorer stays without any."""
+        return sorted(job for job, expiry in self._expiries.items() if expiry > time.monotonic()), self._stays
+
+    def sweep(self) -> None:
+        if time.monotonic() > self._first_sweep:
+            self._remove_if_unused()
+
+    def remove(self, force: bool) -> list[str]:
+        """Returns the jobs that are in the way. Otherwise the keeper ends, without an answer."""
+        jobs, _ = self.usage()
+        if force or not jobs:
+            if self._service.application in applications.running():
+                serve.delete(self._service.application)
+            ray.actor.exit_actor()
+        return jobs
+
+    def _remove_if_unused(self) -> None:
+        if not any(self.usage()):
+            # One that came from `serve deploy` is not ours to remove.
+            if applications.running().get(self._service.application, {}).get("source") == "declarative":
+                ray.actor.exit_actor()
+            self.remove(force=False)
+
+
+def _sweep_forever(keeper: Any) -> None:
+    while True:
+        time.sleep(_RENEWAL_S)
+        keeper.sweep.remote()
+
+
+def find_keeper(application: str) -> Any | None:
+    with suppress(ValueError):
+        return ray.get_actor(application, namespace=NAMESPACE)
+    return None
+
+
+@contextmanager
+def leased(services: Sequence[Service], job: str) -> Iterator[list[Any]]:
+    """Starts the scorers that are absent and holds a lease on each. Yields their keepers."""
+    keepers: list[Any] = []
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(_RENEWAL_S):
+            for keeper in keepers:
+                keeper.renew.remote(job)
+
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
+    try:
+        for service in services:
+            keepers.append(_acquire(service, job))
+        yield keepers
+    finally:
+        done.set()
+        renewing.join()
+        ray.wait([keeper.release.remote(job) for keeper in keepers], num_returns=len(keepers), timeout=30)
+
+
+def _acquire(service: Service, job: str) -> Any:
+    options = {"name": service.application, "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
+    for _ in range(5):
+        keeper = Keeper.options(**options).remote(service)  # type: ignore[attr-defined]
+        try:
+            ray.get(keeper.acquire.remote(job), timeout=CONTROL_TIMEOUT_S)
+            return keeper
+        except (RayActorError, GetTimeoutError):
+            time.sleep(1)  # Most likely its last job had just left, and it was on its way out.
+    raise RunError(f"Cannot take a lease on scorer '{service.spec.name}'.")
+
+
+def take_down(application: str, force: bool) -> list[str]:
+    """Removes a scorer, or returns the jobs that still use it."""
+    if keeper := find_keeper(application):
+        with suppress(ActorDiedError):
+            return ray.get(keeper.remove.remote(force), timeout=CONTROL_TIMEOUT_S)
+    else:
+        serve.delete(application)
+    return []

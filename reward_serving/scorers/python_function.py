@@ -1,0 +1,32 @@
+"""The user's own detector or reward term."""
+
+import math
+from collections.abc import Sequence
+
+from reward_serving.specs import ScorerSpec
+from reward_serving.user_code import load_callable
+from stealthrl.records import Measures, Pair
+
+_CERTAINTY_MARGIN = 1e-12  # Keeps the log-odds of 0 and 1 finite.
+
+
+class PythonFunction:
+    """A detector is called with the texts; `reward.custom` with the sources and the texts."""
+
+    def __init__(self, spec: ScorerSpec, device: str) -> None:
+        self._spec = spec
+        self._function = load_callable(str(spec.target))
+
+    def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
+        sources, texts = [pair.source for pair in pairs], [pair.text for pair in pairs]
+        returned = self._function(sources, texts) if self._spec.kind == "custom" else self._function(texts)
+        scores = [float(score) for score in returned]
+        if len(scores) != len(pairs):
+            raise ValueError(f"it returned {len(scores)} scores for {len(pairs)} texts")
+        return [{"score": _log_odds(score) if self._spec.scale == "probability" else score} for score in scores]
+
+
+def _log_odds(probability: float) -> float:
+    if not 0 <= probability <= 1:
+        raise ValueError(f"{probability} is not a probability")
+    return math.log(max(probability, _CERTAINTY_MARGIN) / max(1 - probability, _CERTAINTY_MARGIN))

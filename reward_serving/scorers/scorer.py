@@ -1,0 +1,48 @@
+"""Loads the scorer that a spec names, and keeps one text's trouble from the others in its batch."""
+
+import pkgutil
+from collections.abc import Callable, Sequence
+
+from reward_serving.specs import Kind, ScorerSpec
+from stealthrl.errors import one_line
+from stealthrl.records import Measures, Pair, Score, ScoreFailure
+
+_MAX_MEASURE = 1e30  # Sums of these stay finite in float32.
+
+# By name, so that a process imports only the libraries of its own scorer.
+_CLASSES: dict[Kind, str] = {
+    "classifier": "classifier:Classifier",
+    "fast-detectgpt": "fast_detectgpt:FastDetectGpt",
+    "python": "python_function:PythonFunction",
+    "custom": "python_function:PythonFunction",
+    "semantic": "semantic:Semantic",
+    "quality": "quality:Quality",
+}
+
+
+class Scorer:
+    def __init__(self, spec: ScorerSpec, device: str) -> None:
+        self._min_words = spec.min_words
+        measure_class = pkgutil.resolve_name(f"{__package__}.{_CLASSES[spec.kind]}")
+        self._measure: Callable[[Sequence[Pair]], list[Measures | None]] = measure_class(spec, device)
+
+    def score(self, pairs: Sequence[Pair]) -> list[Score]:
+        distinct = [pair for pair in dict.fromkeys(pairs) if len(pair.text.split()) >= self._min_words]
+        scores = dict(zip(distinct, self._try(distinct), strict=True)) if distinct else {}
+        for pair, score in scores.items():
+            if isinstance(score, ScoreFailure):
+                (scores[pair],) = self._try([pair])
+        return [scores.get(pair) for pair in pairs]
+
+    def _try(self, pairs: Sequence[Pair]) -> list[Score]:
+        try:
+            return [_checked(measures) for measures in self._measure(pairs)]
+        except Exception as error:
+            return [ScoreFailure(one_line(error))] * len(pairs)
+
+
+def _checked(measures: Measures | None) -> Score:
+    for name, value in (measures or {}).items():
+        if not abs(value) < _MAX_MEASURE:
+            return ScoreFailure(f"Its {name} is {value}.")
+    return measures

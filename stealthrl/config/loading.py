@@ -1,0 +1,120 @@
+"""Lays a file over the preset that it extends, and `--set` over both."""
+
+import reprlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from stealthrl.config.schema import FORMAT, Config, Section
+from stealthrl.config.yaml_text import parse_yaml
+from stealthrl.errors import UserError, suggest
+from stealthrl.files import read_text
+from stealthrl.luggage import locate
+
+DEFAULT_PRESET = "demo"
+MAX_CONFIG_BYTES = 2**20
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the presets inside the package; a checkout has them beside it.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def load_config(
+    preset_or_file: str | None = None, overrides: Sequence[str] = (), base: dict[str, Any] | None = None
+) -> Config:
+    """`base` lies under all else, and takes the place of the default preset."""
+    values = base or {}
+    if preset_or_file or not base:
+        values = _merge(values, _read_layers(preset_or_file or DEFAULT_PRESET))
+    for override in overrides:
+        values = _merge(values, _parse_override(override))
+    return validate(values)
+
+
+def validate(values: dict[str, Any]) -> Config:
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise UserError(_explain(error.errors()[0])) from None
+
+
+def dump_config(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True, width=120)
+
+
+def _read_layers(name: str) -> dict[str, Any]:
+    if name in preset_names():
+        name = str(PRESETS / f"{name}.yaml")
+    elif not locate(name).exists():
+        raise UserError(f"No config file or preset is called '{name}'. {suggest(name, preset_names())}")
+    values = parse_yaml(read_text(name, MAX_CONFIG_BYTES), name)
+    if values is None:
+        raise UserError(f"{name} is empty.")
+    if not isinstance(values, dict):
+        raise UserError(f"{name} must hold keys with values, such as 'seed: 1'.")
+    parent = values.pop("extends", None)
+    if parent is None:
+        return values
+    if parent not in preset_names():
+        raise UserError(f"{name} extends an unknown preset. {suggest(reprlib.repr(parent), preset_names())}")
+    return _merge(_read_layers(parent), values)
+
+
+def _parse_override(override: str) -> dict[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise UserError(f"--set takes KEY=VALUE, not '{override}'.")
+    value = parse_yaml(text, f"--set {key}")
+    for part in reversed(key.strip().split(".")):
+        value = {part: value}
+    return value
+
+
+def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if nested else value
+    return merged
+
+
+def _explain(error: ErrorDetails) -> str:
+    # Pydantic also names the member of a union that it tried, as in `constrained-float`.
+    parts = [str(part) for part in error["loc"] if not str(part).startswith(("constrained-", "list["))]
+    key = ".".join(parts)
+    if error["type"] == "extra_forbidden":
+        return f"Unknown config key '{key}'. {_suggest_key(key, parts[-1])}"
+    if error["type"] == "missing":
+        return f"Config key '{key}' is missing."
+    if key == "format":
+        return f"This config has format {error['input']}; this version of StealthRL reads formats up to {FORMAT}."
+    message = error["msg"].removeprefix("Value error, ").rstrip(".")
+    if error["type"] == "model_type":
+        message = "it must hold keys with values"
+    elif error["type"] == "string_type" and isinstance(error["input"], dict):
+        message = "text that holds ': ' or starts with '{' needs quotes in YAML"
+    ending = "" if message.endswith("?") else "."
+    return f"Config key '{key}' cannot be {reprlib.repr(error['input'])}: {message}{ending}"
+
+
+def _suggest_key(key: str, last_part: str) -> str:
+    known = list(_keys(Config))
+    misplaced = [name for name in known if name.endswith(f".{last_part}")]
+    hint = suggest(key, misplaced or known)
+    return hint if misplaced or hint.endswith("?") else "`stealthrl train --dry-run` prints every key."
+
+
+def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                yield from _keys(kind, f"{prefix}{name}." if kind is field.annotation else f"{prefix}{name}.*.")

@@ -1,0 +1,213 @@
+"""Every config key, with its type, range and default."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from stealthrl.errors import suggest
+
+FORMAT = 1
+DETECTORS = ("roberta-base-openai-detector", "fast-detectgpt")
+ACTORS = ("rollout", "learner", "reference")
+
+
+def _check_schedule(schedule: float | list[tuple[int, float]]) -> float | list[tuple[int, float]]:
+    if isinstance(schedule, list):
+        steps = [step for step, _ in schedule]
+        if len(steps) < 2 or steps[0] != 0 or any(earlier >= later for earlier, later in pairwise(steps)):
+            raise ValueError("a schedule is two or more [step, value] pairs, with steps that rise from 0")
+    return schedule
+
+
+Dtype = Literal["auto", "float32", "bfloat16"]
+Minimum = Annotated[float, Field(ge=0, lt=1)]
+Schedule = Annotated[NonNegativeFloat | list[tuple[int, NonNegativeFloat]], AfterValidator(_check_schedule)]
+CallableName = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelConfig(Section):
+    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    dtype: Dtype = "auto"
+
+
+class LoraConfig(Section):
+    rank: Annotated[int, Field(ge=1, le=1024)] = 16
+    alpha: PositiveFloat = 32.0
+
+
+class DataConfig(Section):
+    human_sources: bool = True
+    allow_sample: bool = True
+    encoding: str | None = None
+
+
+class RolloutConfig(Section):
+    engine: Literal["auto", "vllm", "transformers"] = "auto"
+    prompt: str = "Paraphrase the following text.\n\n{text}"
+    system_prompt: str | None = (
+        "You rewrite text in different words and keep every fact. Reply with the rewritten text only."
+    )
+    temperature: Annotated[float, Field(ge=0.01, le=10)] = 0.7  # vLLM silently raises anything lower to 0.01.
+    group_size: Annotated[int, Field(ge=2, le=1024)] = 8
+    max_new_tokens: PositiveInt = 192
+    max_prompt_tokens: PositiveInt = 1024
+
+    @field_validator("prompt")
+    @classmethod
+    def _holds_text(cls, prompt: str) -> str:
+        if "{text}" not in prompt:
+            raise ValueError("must hold {text}, where the source goes")
+        return prompt
+
+
+class TrainerConfig(Section):
+    max_steps: PositiveInt = 100
+    save_steps: PositiveInt = 10
+    keep_checkpoints: PositiveInt = 3
+    groups_per_step: Annotated[int, Field(ge=1, le=65536)] = 4
+    max_staleness: Annotated[int, Field(ge=0, le=16)] = 0
+    learning_rate: Schedule = 1e-4
+    kl_beta: Schedule = 0.001
+    gamma: Annotated[float, Field(gt=0, le=1)] = 1.0
+    scale_advantages: bool = True
+    clip_low: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    clip_high: PositiveFloat = 0.2
+    ratio_cap: Annotated[float, Field(gt=1)] = 3.0
+    max_grad_norm: PositiveFloat = 1.0
+    microbatch_tokens: PositiveInt = 1024
+
+
+class DetectorConfig(Section):
+    name: str
+    weight: PositiveFloat = 1.0
+    min_words: PositiveInt = 10
+    model: str | None = None
+    sampling_model: str | None = None
+    ai_label: str | None = None
+    scale: Literal["log_odds", "probability"] = "log_odds"
+    sigmoid_centre: float | None = None
+    sigmoid_scale: PositiveFloat | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone_will_do(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("name")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        kind, _, target = name.partition(":")
+        if name in DETECTORS or (kind == "hf" and target) or (kind == "python" and target.count(":") == 1):
+            return name
+        raise ValueError(
+            f"unknown detector. {suggest(name, [*DETECTORS, 'hf:MODEL_OR_DIR', 'python:module:callable'])}"
+        )
+
+
+class RewardWeights(Section):
+    """The keys of `CompositeReward`."""
+
+    detector_weight: NonNegativeFloat = 1.0
+    semantic_weight: NonNegativeFloat = 1.0
+    quality_weight: NonNegativeFloat = 0.5
+    fairness_weight: NonNegativeFloat = 0.2
+    normalize_terms: bool = True
+    detector_zscore: bool = True
+    semantic_min: Minimum = 0.90
+    quality_min: Minimum = 0.80
+
+
+class RewardConfig(RewardWeights):
+    mode: Literal["composite"] = "composite"
+    fairness_mode: Literal["esl_penalty", "global_gap"] = "esl_penalty"
+    detectors: Annotated[list[DetectorConfig], OneOrMore] = [DetectorConfig(name=name) for name in DETECTORS]
+    custom: CallableName | None = None
+
+    @field_validator("detectors")
+    @classmethod
+    def _each_once(cls, detectors: list[DetectorConfig]) -> list[DetectorConfig]:
+        if len({detector.name for detector in detectors}) < len(detectors):
+            raise ValueError("names a detector twice")
+        return detectors
+
+
+class SemanticConfig(Section):
+    model: str = "distilbert/distilroberta-base"
+    layer: PositiveInt | None = None
+
+
+class QualityConfig(Section):
+    perplexity_model: str = "gpt2"
+    perplexity_min: float = 5.0
+    perplexity_max: float = 80.0
+    readability_min: float = 0.0
+    readability_max: float = 100.0
+    quality_balance: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+    @model_validator(mode="after")
+    def _ranges_are_not_empty(self) -> Self:
+        for measure in ("perplexity", "readability"):
+            if getattr(self, f"{measure}_min") >= getattr(self, f"{measure}_max"):
+                raise ValueError(f"{measure}_min must be below {measure}_max")
+        return self
+
+
+class ScoringConfig(Section):
+    dtype: Dtype = "float32"
+
+
+class ResourceConfig(Section):
+    """What each process of one kind asks of Ray. None inherits from `resources.scorers`, or else is automatic."""
+
+    replicas: Annotated[int, Field(ge=0, le=1024)] | None = None
+    max_replicas: Annotated[int, Field(ge=1, le=1024)] | None = None
+    idle_s: PositiveFloat | None = None
+    batch_size: PositiveInt | None = None
+    cpus: NonNegativeFloat | None = None
+    gpus: Annotated[float, Field(ge=0, le=1)] | None = None
+    custom: dict[str, PositiveFloat] | None = None
+
+
+class DeadlineConfig(Section):
+    start_s: PositiveFloat = 1800.0
+    actor_call_s: PositiveFloat = 1800.0
+    score_s: PositiveFloat = 300.0
+    attempts: PositiveInt = 3
+
+
+class Config(Section):
+    format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
+    seed: Annotated[NonNegativeInt, Field(lt=2**63)] = 0
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    gpu_memory_gib: PositiveFloat | None = None
+    trust_remote_code: bool = False
+    model: ModelConfig = ModelConfig()
+    lora: LoraConfig = LoraConfig()
+    data: DataConfig = DataConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    trainer: TrainerConfig = TrainerConfig()
+    reward: RewardConfig = RewardConfig()
+    semantic: SemanticConfig = SemanticConfig()
+    quality: QualityConfig = QualityConfig()
+    scoring: ScoringConfig = ScoringConfig()
+    resources: dict[str, ResourceConfig] = {}
+    deadlines: DeadlineConfig = DeadlineConfig()
+    revisions: dict[str, str] = {}

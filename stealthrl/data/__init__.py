@@ -1,0 +1,1 @@
+"""Reading texts, and choosing which of them each step trains on."""

@@ -1,0 +1,24 @@
+"""The two ways in which a command fails with a message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """The user's mistake: exit status 2."""
+
+
+class RunError(Exception):
+    """A failure at run time: exit status 1."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a mistyped one, or else all of them."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(name, choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

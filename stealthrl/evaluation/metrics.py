@@ -1,0 +1,5 @@
+"""Metrics on untouched text."""
+
+from stealthrl.rewards.fairness_metrics import compute_group_fpr_gap
+
+__all__ = ["compute_group_fpr_gap"]

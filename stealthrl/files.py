@@ -1,0 +1,64 @@
+"""Reading the user's text files, and writing ours so that a crash leaves no half."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import chardet
+
+from stealthrl.errors import UserError
+from stealthrl.luggage import locate
+
+
+def read_text(name: str, max_bytes: int, encoding: str | None = None) -> str:
+    path = locate(name)
+    try:
+        if path.stat().st_size > max_bytes:
+            raise UserError(f"{name} is over the limit of {max_bytes // 2**20} MiB.")
+        raw = path.read_bytes()
+        return raw.decode(encoding or chardet.detect(raw, max_bytes=max_bytes)["encoding"] or "utf-8")
+    except OSError as error:
+        raise UserError(f"Cannot read {name}: {error.strerror}.") from None
+    except (UnicodeError, LookupError) as error:
+        raise UserError(f"{name} is not text in a known encoding ({error}). For data, set data.encoding.") from None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def append_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    with path.open("a") as file:
+        file.writelines(f"{json.dumps(row, allow_nan=False)}\n" for row in rows)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    """Yields each row of one of our logs with the offset of its end. A last line that a crash tore is passed over."""
+    with path.open("rb") as file:
+        end = 0
+        for number, line in enumerate(file, start=1):
+            end += len(line)
+            try:
+                if line.endswith(b"\n"):
+                    yield json.loads(line), end
+            except ValueError:
+                raise UserError(f"{path}, line {number} is damaged.") from None
+
+
+def digest(files: Iterable[Path]) -> str:
+    """A hash of the files' contents that is the same wherever they lie."""
+    total = hashlib.sha256()
+    for path in sorted(files):
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()

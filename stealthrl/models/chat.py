@@ -1,0 +1,83 @@
+"""Turns a source into the policy's prompt, and sampled tokens into text."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from jinja2 import TemplateError
+
+from stealthrl.config.schema import Config
+from stealthrl.errors import UserError
+from stealthrl.models.hub import ModelRef, fetch, read_model_config
+from stealthrl.models.loading import load_tokenizer
+from stealthrl.records import Completion, Record
+
+_PLACEHOLDER = "\x00text\x00"
+
+
+class Chat:
+    def __init__(self, config: Config) -> None:
+        model = ModelRef.of(config.model.name, config)
+        self._rollout = config.rollout
+        self._tokenizer = load_tokenizer(model)
+        self._template = self._render()
+        self.stop_ids = self._find_stop_ids(model)
+
+        model_config = read_model_config(model)
+        wanted = self._rollout.max_prompt_tokens + self._rollout.max_new_tokens
+        self.window = min(
+            wanted, model_config.get("max_position_embeddings") or model_config.get("n_positions", wanted)
+        )
+
+    def prompt_ids(self, text: str) -> tuple[int, ...]:
+        tokenizer = self._tokenizer
+        if not any(token in text for token in tokenizer.added_tokens_encoder):
+            return tuple(tokenizer.encode(self._template.replace(_PLACEHOLDER, text), add_special_tokens=False))
+        # A control token that stands in the user's text stays text.
+        text_ids = tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        ids, *later = (tokenizer.encode(part, add_special_tokens=False) for part in self._template.split(_PLACEHOLDER))
+        for part in later:
+            ids += text_ids + part
+        return tuple(ids)
+
+    def completion(self, token_ids: Sequence[int], logprobs: Sequence[float]) -> Completion:
+        stopped = token_ids[-1] in self.stop_ids
+        text = self._tokenizer.decode(list(token_ids[:-1] if stopped else token_ids), skip_special_tokens=True)
+        return Completion(tuple(token_ids), tuple(logprobs), "stop" if stopped else "length", text.strip())
+
+    def check_sources(self, sources: Iterable[Record]) -> None:
+        """Refuses a source that is empty or would have to be cut."""
+        room = self.window - self._rollout.max_new_tokens
+        if room <= len(self.prompt_ids("")):
+            raise UserError(
+                f"No room is left for a source in a window of {self.window} tokens. "
+                "Lower rollout.max_new_tokens or raise rollout.max_prompt_tokens."
+            )
+        for source in sources:
+            if not source.text.strip():
+                raise UserError(f"{source.origin}: the text is empty, so there is nothing to rewrite.")
+            # A token is at least a byte, which spares most sources the tokenizer.
+            size = len(self._template.replace(_PLACEHOLDER, source.text).encode())
+            if size >= room and (tokens := len(self.prompt_ids(source.text))) > room:
+                raise UserError(
+                    f"{source.origin}: the text makes a prompt of {tokens} tokens, and {room} fit. "
+                    "Split the text, or raise rollout.max_prompt_tokens if the model's window allows."
+                )
+
+    def _render(self) -> str:
+        system, user = self._rollout.system_prompt, self._rollout.prompt.replace("{text}", _PLACEHOLDER)
+        if not self._tokenizer.chat_template:
+            return "".join(f"{part}\n\n" for part in (system, user) if part)
+        messages = [{"role": "system", "content": system}] if system is not None else []
+        messages.append({"role": "user", "content": user})
+        try:
+            return self._tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=False, enable_thinking=False
+            )
+        except TemplateError as error:
+            raise UserError(f"The model refuses the prompt ({error}). Try rollout.system_prompt: null.") from None
+
+    def _find_stop_ids(self, model: ModelRef) -> frozenset[int]:
+        path = fetch(model, weights=False) / "generation_config.json"
+        stated = json.loads(path.read_bytes()).get("eos_token_id") if path.exists() else None
+        ids = [*(stated if isinstance(stated, list) else [stated]), self._tokenizer.eos_token_id]
+        return frozenset(token for token in ids if token is not None)

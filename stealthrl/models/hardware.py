@@ -1,0 +1,63 @@
+"""What this machine has, and which precision it does fast. Needs no Torch."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Gpu:
+    total_gib: float
+    free_gib: float
+    compute_capability: float
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_gib() -> float:
+    container_limit = _read("/sys/fs/cgroup/memory.max").strip()
+    total = psutil.virtual_memory().total
+    return min(total, int(container_limit) if container_limit.isdigit() else total) / GIB
+
+
+def gpus() -> list[Gpu]:
+    """The NVIDIA cards that this process may use."""
+    query = [
+        "nvidia-smi",
+        "--query-gpu=index,uuid,memory.total,memory.free,compute_cap",
+        "--format=csv,noheader,nounits",
+    ]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout
+    except (OSError, subprocess.SubprocessError):
+        return []
+    cards = []
+    for index, uuid, total_mib, free_mib, capability in (line.split(", ") for line in listing.splitlines()):
+        if visible is None or {index, uuid} & set(visible.split(",")):
+            # A card that shares the host's memory reports none of its own.
+            total, free = (int(mib) / 1024 if mib.isdigit() else memory_gib() for mib in (total_mib, free_mib))
+            cards.append(Gpu(total, free, float(capability)))
+    return cards
+
+
+def resolve_dtype(dtype: str, device: str) -> str:
+    """`auto` is bfloat16 only where the hardware has it: emulated, it is about 90 times slower than float32."""
+    if dtype != "auto":
+        return dtype
+    if device == "cuda":
+        native = all(gpu.compute_capability >= 8 for gpu in gpus())
+    else:
+        native = not {"avx512_bf16", "amx_bf16"}.isdisjoint(_read("/proc/cpuinfo").split())
+    return "bfloat16" if native else "float32"
+
+
+def _read(name: str) -> str:
+    return Path(name).read_text() if Path(name).exists() else ""

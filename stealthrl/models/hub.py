@@ -1,0 +1,126 @@
+"""Finds a model in a folder, the cache or the Hugging Face hub, without importing Torch unless it must download."""
+
+import json
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from stealthrl.config.schema import Config
+from stealthrl.errors import UserError, one_line
+from stealthrl.files import digest
+from stealthrl.luggage import locate
+
+# The hub redirects these short names, but its cache would keep each model twice.
+_FULL_NAMES = {
+    "gpt2": "openai-community/gpt2",
+    "distilroberta-base": "distilbert/distilroberta-base",
+    "roberta-large": "FacebookAI/roberta-large",
+    "roberta-base-openai-detector": "openai-community/roberta-base-openai-detector",
+}
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    """A hub name or a folder. A folder's revision is a hash of its files."""
+
+    name: str
+    revision: str | None = None
+    trust_remote_code: bool = False
+
+    @classmethod
+    def of(cls, name: str, config: Config) -> "ModelRef":
+        return cls(name, config.revisions.get(name), config.trust_remote_code)
+
+    @property
+    def is_folder(self) -> bool:
+        return locate(self.name).is_dir()
+
+    @property
+    def hub_name(self) -> str:
+        return _FULL_NAMES.get(self.name, self.name)
+
+    def pinned(self) -> "ModelRef":
+        config = _config_file(self)
+        revision = digest(model_files(config.parent)) if self.is_folder else config.parent.name
+        return replace(self, revision=revision)
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Leaves out what trainers put beside a model: checkpoints in subfolders, optimizer state, hidden files."""
+    return [path for path in folder.iterdir() if path.is_file() and path.name[0] != "." and path.suffix != ".pt"]
+
+
+def read_model_config(model: ModelRef) -> dict[str, Any]:
+    try:
+        return json.loads(_config_file(model).read_bytes())
+    except ValueError as error:
+        raise UserError(f"The config.json of model '{model.name}' is not JSON: {error}.") from None
+
+
+def fetch(model: ModelRef, weights: bool = True) -> Path:
+    """The folder that holds the model, or at least its tokenizer. Only what is missing is asked of the hub."""
+    folder = _config_file(model).parent
+    if _lacks(folder, weights) and not model.is_folder:
+        _download(replace(model, revision=folder.name), weights)
+    if missing := _lacks(folder, weights):
+        raise UserError(f"Model '{model.name}' has no {missing}.")
+    return folder
+
+
+def _config_file(model: ModelRef) -> Path:
+    if model.is_folder:
+        if not (path := locate(model.name) / "config.json").is_file():
+            raise UserError(f"The folder '{model.name}' is not a model: it has no config.json.")
+        return path
+
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(model.hub_name, "config.json", revision=model.revision)
+        if isinstance(cached, str):
+            return Path(cached)
+        return Path(hf_hub_download(model.hub_name, "config.json", revision=model.revision))
+    except errors.GatedRepoError:
+        raise UserError(
+            f"Model '{model.name}' is gated: accept its terms on the hub and run `hf auth login`."
+        ) from None
+    except errors.LocalEntryNotFoundError:
+        raise UserError(
+            f"Model '{model.name}' is not a folder or in the cache, and the Hugging Face hub did not supply it. "
+            "Check its name and the connection."
+        ) from None
+    except (errors.HFValidationError, errors.HfHubHTTPError):
+        at = f" at revision {model.revision}" if model.revision else ""
+        raise UserError(f"Model '{model.name}'{at} is neither a folder nor on the Hugging Face hub.") from None
+
+
+def _lacks(folder: Path, weights: bool) -> str | None:
+    if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
+        return "tokenizer"
+    for name in _WEIGHTS:
+        index = folder / f"{name}.index.json"
+        shards = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else [name]
+        if all((folder / shard).exists() for shard in shards):
+            return None
+    return "weights" if weights else None
+
+
+def _download(model: ModelRef, weights: bool) -> None:
+    # `snapshot_download` fails for some models that `from_pretrained` loads, and takes formats that we never read.
+    from transformers import AutoModel, AutoTokenizer
+    from transformers.utils import cached_file
+
+    logging.getLogger("stealthrl").info("Downloading %s.", model.hub_name)
+    name, options = model.hub_name, {"revision": model.revision, "trust_remote_code": model.trust_remote_code}
+    try:
+        AutoTokenizer.from_pretrained(name, **options)
+        cached_file(
+            name, "generation_config.json", revision=model.revision, _raise_exceptions_for_missing_entries=False
+        )
+        if weights:
+            AutoModel.from_pretrained(name, device_map="meta", **options)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot download model '{model.name}'. {one_line(error)}") from None

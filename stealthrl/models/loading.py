@@ -1,0 +1,43 @@
+"""Loads models and tokenizers onto a device."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer
+
+from stealthrl.errors import UserError, one_line
+from stealthrl.models.hardware import resolve_dtype
+from stealthrl.models.hub import ModelRef, fetch
+
+
+def load_tokenizer(model: ModelRef, **options: Any) -> Any:
+    return _load(AutoTokenizer, model, fetch(model, weights=False), **options)
+
+
+def load_model(auto_class: Any, model: ModelRef, device: str, dtype: str | None, **options: Any) -> Any:
+    """A frozen model without dropout. A `dtype` of None keeps the precision in which it is stored."""
+    precision = "auto" if dtype is None else getattr(torch, resolve_dtype(dtype, device))
+    loaded, info = _load(auto_class, model, fetch(model), dtype=precision, output_loading_info=True, **options)
+    # Only an encoder's pooler may be absent, as nothing here reads it, except through a classifier's head.
+    is_encoder = loaded.base_model is loaded
+    if absent := sorted(key for key in info["missing_keys"] if not (is_encoder and key.startswith("pooler."))):
+        raise UserError(f"Model '{model.name}' is no trained {type(loaded).__name__}: it has no '{absent[0]}'.")
+    return loaded.to(device).eval().requires_grad_(False)
+
+
+def window_tokens(model: Any, tokenizer: Any) -> int:
+    """The longest input that the model takes."""
+    positions = getattr(model.config, "max_position_embeddings", None) or 1024
+    # RoBERTa and its kin count positions from after their padding index.
+    padding_index = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
+    return min(tokenizer.model_max_length, positions if padding_index is None else positions - padding_index - 1)
+
+
+def _load(auto_class: Any, model: ModelRef, folder: Path, **options: Any) -> Any:
+    try:
+        return auto_class.from_pretrained(folder, trust_remote_code=model.trust_remote_code, **options)
+    except (OSError, ValueError) as error:
+        if "trust_remote_code" in str(error):
+            raise UserError(f"Model '{model.name}' runs code of its own. To allow it, set trust_remote_code.") from None
+        raise UserError(f"Cannot load model '{model.name}'. {one_line(error)}") from None

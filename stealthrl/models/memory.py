@@ -1,0 +1,93 @@
+"""Estimates of the memory that each kind of process needs, from a model's config alone."""
+
+from dataclasses import dataclass
+
+from stealthrl.config.schema import Config
+from stealthrl.models.hardware import GIB
+from stealthrl.models.hub import ModelRef, read_model_config
+
+PROCESS_GIB = 0.6  # Python with Torch, or a CUDA context.
+# A scorer's batch: enough to keep the device busy, and few enough that a language model's logits stay small.
+BATCH_TOKENS = {"cpu": 512, "cuda": 4096}
+
+_BYTES = {"float32": 4, "bfloat16": 2}
+_MAX_KV_CACHE_BYTES = 8 * GIB  # Beyond this vLLM takes the samples in turns.
+
+
+@dataclass(frozen=True)
+class Shape:
+    parameters: float
+    layers: int
+    hidden: int
+    intermediate: int
+    kv_width: int
+    vocabulary: int
+
+
+# The large models that presets name, so that a laptop can plan a run without them.
+_PRESET_SHAPES = {
+    "Qwen/Qwen2.5-1.5B-Instruct": Shape(1.54e9, 28, 1536, 8960, 256, 151936),
+    "Qwen/Qwen3-4B-Instruct-2507": Shape(4.02e9, 36, 2560, 9728, 1024, 151936),
+    "EleutherAI/gpt-neo-2.7B": Shape(2.65e9, 32, 2560, 10240, 2560, 50257),
+    "FacebookAI/roberta-large": Shape(0.355e9, 24, 1024, 4096, 1024, 50265),
+}
+
+
+def model_shape(model: ModelRef) -> Shape:
+    if model.name in _PRESET_SHAPES:
+        return _PRESET_SHAPES[model.name]
+    config = read_model_config(model)
+    config = config.get("text_config", config)
+
+    def first(*keys: str, otherwise: int) -> int:
+        return next((config[key] for key in keys if isinstance(config.get(key), int)), otherwise)
+
+    hidden = first("hidden_size", "n_embd", "d_model", "dim", otherwise=768)
+    layers = first("num_hidden_layers", "n_layer", "num_layers", "n_layers", otherwise=12)
+    heads = first("num_attention_heads", "n_head", "num_heads", "n_heads", otherwise=1)
+    head = first("head_dim", otherwise=hidden // heads)
+    kv_width = first("num_key_value_heads", otherwise=heads) * head
+    intermediate = first("intermediate_size", "n_inner", "ffn_dim", otherwise=4 * hidden)
+    vocabulary = first("vocab_size", otherwise=0)
+
+    feed_forward = (3 if "rms_norm_eps" in config else 2) * intermediate  # Those with RMS norm have a gate.
+    per_layer = hidden * (2 * heads * head + 2 * kv_width + feed_forward)
+    embeddings = vocabulary * hidden * (1 if config.get("tie_word_embeddings", True) else 2)
+    return Shape(layers * per_layer + embeddings, layers, hidden, intermediate, kv_width, vocabulary)
+
+
+def kv_cache_bytes(config: Config, shape: Shape, dtype: str) -> int:
+    """Room for a step's samples, with each group's prompt held once."""
+    rollout = config.rollout
+    block = 128  # vLLM hands out its cache in blocks of up to this many tokens.
+    group = rollout.max_prompt_tokens + rollout.group_size * (rollout.max_new_tokens + block)
+    per_token = 2 * shape.layers * shape.kv_width * _BYTES[dtype]
+    one_sample = (rollout.max_prompt_tokens + rollout.max_new_tokens + 2 * block) * per_token
+    return max(one_sample, min(config.trainer.groups_per_step * group * per_token, _MAX_KV_CACHE_BYTES))
+
+
+def inference_gib(shape: Shape, dtype: str, tokens: int) -> float:
+    """The weights, and the logits of `tokens` tokens with their log-softmax in float32."""
+    return (shape.parameters * _BYTES[dtype] + tokens * shape.vocabulary * (4 + _BYTES[dtype])) / GIB
+
+
+def rollout_gib(config: Config, shape: Shape, dtype: str) -> float:
+    return inference_gib(shape, dtype, tokens=1024) + kv_cache_bytes(config, shape, dtype) / GIB
+
+
+def reference_gib(config: Config, shape: Shape, dtype: str) -> float:
+    return inference_gib(shape, dtype, _microbatch_tokens(config))
+
+
+def learner_gib(config: Config, shape: Shape, dtype: str) -> float:
+    widths = shape.layers * (11 * shape.hidden + 3 * shape.intermediate)
+    lora = config.lora.rank * widths * 16  # Weights, gradients and AdamW's two moments, in float32.
+    activations = _microbatch_tokens(config) * widths * 4  # LoRA keeps its inputs in float32.
+    return inference_gib(shape, dtype, 2 * _microbatch_tokens(config)) + (lora + activations) / GIB
+
+
+def _microbatch_tokens(config: Config) -> int:
+    rollout = config.rollout
+    return min(
+        config.trainer.microbatch_tokens, rollout.max_prompt_tokens + rollout.group_size * rollout.max_new_tokens
+    )

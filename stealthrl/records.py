@@ -1,0 +1,106 @@
+"""The records that pass between the stages of a step."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A row of the user's data."""
+
+    id: str
+    text: str
+    label: Literal["human", "ai"] | None = None
+    group: str | None = None
+    origin: str = field(default="", compare=False)  # Its file and line, for messages.
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A request for rewrites of one source, one for each seed."""
+
+    source: Record
+    seeds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Completion:
+    token_ids: tuple[int, ...]  # As sampled, with the stop token if there was one.
+    rollout_logprobs: tuple[float, ...]  # At the sampling temperature.
+    finish_reason: Literal["stop", "length"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Group:
+    source: Record
+    prompt_ids: tuple[int, ...]
+    completions: tuple[Completion, ...]
+    policy_version: int
+
+
+class Pair(NamedTuple):
+    """What a scorer is asked about."""
+
+    source: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ScoreFailure:
+    reason: str
+
+
+Measures = dict[str, float]  # Raw, by name.
+Score = Measures | ScoreFailure | None  # None when the text is too short to judge.
+
+
+@dataclass(frozen=True)
+class Reward:
+    total: float
+    terms: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A completion that is ready to be learned from."""
+
+    completion: Completion
+    reference_logprobs: tuple[float, ...]
+    advantage: float
+
+
+@dataclass(frozen=True)
+class EpisodeGroup:
+    prompt_ids: tuple[int, ...]
+    episodes: tuple[Episode, ...]
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """One version of the policy, as the contents of PEFT's two files."""
+
+    version: int
+    peft_config: str = field(repr=False)  # JSON
+    weights: bytes = field(repr=False)  # safetensors
+
+    @cached_property
+    def id(self) -> str:
+        """Taken from the weights, so that no cache can mistake a redone version for the one before."""
+        return hashlib.sha256(self.weights).hexdigest()
+
+
+@dataclass(frozen=True)
+class LearnerState:
+    """All that a new learner needs to go on where another stopped."""
+
+    adapter: Adapter
+    optimizer: bytes = field(repr=False)  # safetensors
+
+
+@dataclass(frozen=True)
+class Update:
+    state: LearnerState
+    metrics: dict[str, float]

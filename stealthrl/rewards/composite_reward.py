@@ -1,0 +1,38 @@
+"""R = -w1 D' + w2 S' + w3 Q' - w4 F'."""
+
+import torch
+
+from stealthrl.config.schema import RewardWeights
+from stealthrl.vectors import Numbers, as_vectors
+
+
+class CompositeReward:
+    """Takes the weights, `normalize_terms`, `detector_zscore`, `semantic_min` and `quality_min` of the config."""
+
+    def __init__(self, **settings: float | bool) -> None:
+        self._settings = RewardWeights.model_validate(settings)
+
+    def compute(self, detector: Numbers, semantic: Numbers, quality: Numbers, fairness: Numbers) -> torch.Tensor:
+        """Returns (samples,). Pass a whole step at once: the detector's term is z-scored over what is passed."""
+        settings = self._settings
+        d, s, q, f = as_vectors(detector=detector, semantic=semantic, quality=quality, fairness=fairness)
+        if settings.normalize_terms:
+            d = _z_score(d) if settings.detector_zscore else d
+            s = _share_above(s, settings.semantic_min)
+            q = _share_above(q, settings.quality_min)
+        return (
+            -settings.detector_weight * d
+            + settings.semantic_weight * s
+            + settings.quality_weight * q
+            - settings.fairness_weight * f
+        ).float()
+
+
+def _z_score(values: torch.Tensor) -> torch.Tensor:
+    if len(values) < 2:
+        return values
+    return ((values - values.mean()) / values.std().clamp(min=1e-6)).clamp(-3, 3)
+
+
+def _share_above(values: torch.Tensor, minimum: float) -> torch.Tensor:
+    return ((values - minimum) / (1 - minimum)).clamp(0, 1)

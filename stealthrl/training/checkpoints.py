@@ -1,0 +1,58 @@
+"""A checkpoint is one zip file of JSON and safetensors, so it appears whole or not at all, on an object store too."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+from stealthrl.config.schema import Config
+from stealthrl.errors import UserError
+from stealthrl.files import write_atomically
+from stealthrl.records import Adapter, LearnerState
+from stealthrl.training.state import TrainingState
+
+FORMAT = 1
+
+
+def list_checkpoints(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("step-*.zip"))
+
+
+def save_checkpoint(folder: Path, state: TrainingState, config: Config) -> None:
+    trainer = config.trainer
+    header = {
+        "format": FORMAT,
+        "step": state.step,
+        "versions": sorted(state.adapters),
+        # Both follow from the step and the config. They stand here for readers that have only this file.
+        "sources_seen": state.step * trainer.groups_per_step,
+        "schedules": {"learning_rate": trainer.learning_rate, "kl_beta": trainer.kl_beta},
+    }
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("state.json", json.dumps(header))
+        archive.writestr("adapter_config.json", state.learner.adapter.peft_config)
+        archive.writestr("optimizer.safetensors", state.learner.optimizer)
+        for version, adapter in state.adapters.items():
+            archive.writestr(f"adapter-{version}.safetensors", adapter.weights)
+    folder.mkdir(exist_ok=True)
+    write_atomically(folder / f"step-{state.step:08d}.zip", content.getvalue())
+    for outdated in [*list_checkpoints(folder)[: -trainer.keep_checkpoints], *folder.glob(".*.partial")]:
+        outdated.unlink()
+
+
+def load_checkpoint(path: Path) -> TrainingState:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read("state.json"))
+            if header["format"] > FORMAT:
+                raise UserError(f"{path} has format {header['format']}; this StealthRL reads formats up to {FORMAT}.")
+            peft_config = archive.read("adapter_config.json").decode()
+            *earlier, latest = (
+                Adapter(version, peft_config, archive.read(f"adapter-{version}.safetensors"))
+                for version in header["versions"]
+            )
+            return TrainingState(LearnerState(latest, archive.read("optimizer.safetensors")), tuple(earlier))
+    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        raise UserError(f"{path} is damaged ({error}). Move it away to resume from the checkpoint before.") from None

@@ -1,0 +1,88 @@
+"""The training loop.
+
+Step n (from 1) makes version n, and samples with exactly version max(0, n - 1 - max_staleness). So a staleness of 0
+is synchronous, more overlaps sampling with learning, and timing never changes a result.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+
+from stealthrl.config.schema import Config
+from stealthrl.records import Adapter, Episode, EpisodeGroup, Group, Pair, Prompt, Reward, ScoreFailure
+from stealthrl.rewards.step_reward import step_rewards
+from stealthrl.training.advantages import group_advantages
+from stealthrl.training.protocols import Learner, Reference, Sampler, Scorer
+from stealthrl.training.state import TrainingState
+
+
+@dataclass(frozen=True)
+class Parts:
+    sampler: Sampler
+    scorer: Scorer
+    reference: Reference
+    learner: Learner
+
+
+@dataclass(frozen=True)
+class JudgedGroup:
+    group: Group
+    rewards: list[Reward | ScoreFailure]
+    reference_logprobs: list[tuple[float, ...]]
+
+
+@dataclass(frozen=True)
+class StepResult:
+    state: TrainingState
+    groups: list[JudgedGroup]
+    learner_metrics: dict[str, float]
+
+
+async def train(
+    config: Config,
+    prompts: Callable[[int], list[Prompt]],
+    parts: Parts,
+    state: TrainingState,
+    on_step: Callable[[StepResult], None],
+) -> None:
+    trainer = config.trainer
+    collecting: dict[int, asyncio.Task[list[JudgedGroup]]] = {}
+    try:
+        for step in range(state.step + 1, trainer.max_steps + 1):
+            for ahead in range(step, min(step + trainer.max_staleness, trainer.max_steps) + 1):
+                if ahead not in collecting:
+                    adapter = state.adapters[max(0, ahead - 1 - trainer.max_staleness)]
+                    collecting[ahead] = asyncio.create_task(_collect(config, parts, prompts(ahead), adapter))
+            groups = await collecting.pop(step)
+            update = await parts.learner.update([_episodes(group, trainer.scale_advantages) for group in groups], step)
+            state = state.after(update.state, trainer.max_staleness)
+            on_step(StepResult(state, groups, update.metrics))
+    finally:
+        for task in collecting.values():
+            task.cancel()
+        await asyncio.gather(*collecting.values(), return_exceptions=True)
+
+
+async def _collect(config: Config, parts: Parts, prompts: list[Prompt], adapter: Adapter) -> list[JudgedGroup]:
+    groups = await parts.sampler.sample(prompts, adapter)
+    samples = [(group.source, completion) for group in groups for completion in group.completions]
+    scores, references = await asyncio.gather(
+        parts.scorer.score([Pair(source.text, completion.text) for source, completion in samples]),
+        asyncio.gather(*(parts.reference.logprobs(group) for group in groups)),
+    )
+    rewards = iter(step_rewards(config, [source for source, _ in samples], scores))
+    return [
+        JudgedGroup(group, list(islice(rewards, len(group.completions))), logprobs)
+        for group, logprobs in zip(groups, references, strict=True)
+    ]
+
+
+def _episodes(judged: JudgedGroup, scale: bool) -> EpisodeGroup:
+    """A sample whose scorer failed leaves its group: a made-up reward would move the others' baseline."""
+    totals = {index: reward.total for index, reward in enumerate(judged.rewards) if isinstance(reward, Reward)}
+    episodes = (
+        Episode(judged.group.completions[index], judged.reference_logprobs[index], advantage)
+        for index, advantage in zip(totals, group_advantages(list(totals.values()), scale), strict=True)
+    )
+    return EpisodeGroup(judged.group.prompt_ids, tuple(episodes))

@@ -1,0 +1,64 @@
+"""A resumed run must be the same experiment."""
+
+import reprlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from stealthrl.config.loading import load_config
+from stealthrl.config.schema import Config
+from stealthrl.errors import UserError
+from stealthrl.records import Record
+
+# These decide how long a run goes on and where, but not what it learns.
+MAY_CHANGE = (
+    "trainer.max_steps",
+    "trainer.save_steps",
+    "trainer.keep_checkpoints",
+    "trainer.microbatch_tokens",
+    "rollout.engine",
+    "data.encoding",
+    "device",
+    "gpu_memory_gib",
+    "trust_remote_code",
+    "resources",
+    "deadlines",
+)
+
+
+def resumed_config(stored_path: Path, preset_or_file: str | None, overrides: Sequence[str]) -> Config:
+    """The run's own config, with what the command gives laid over it."""
+    stored = load_config(str(stored_path))
+    config = load_config(preset_or_file, overrides, base=stored.model_dump())
+    check_same_config(stored, config)
+    return config
+
+
+def check_same_config(stored: Config, wanted: Config) -> None:
+    if differences := list(_differences(stored.model_dump(), wanted.model_dump(), prefix="")):
+        raise UserError(f"Cannot resume with another config: {'; '.join(differences[:4])}.")
+
+
+def check_same_sources(stored: Sequence[Record], wanted: Sequence[Record]) -> None:
+    if len(stored) != len(wanted):
+        raise UserError(
+            f"Cannot resume with other data: the run has {len(stored)} sources, and this has {len(wanted)}."
+        )
+    for old, new in zip(stored, wanted, strict=True):
+        if old != new:
+            raise UserError(f"Cannot resume with other data: {new.origin} differs from {old.origin}.")
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any], prefix: str) -> Iterator[str]:
+    brief = reprlib.Repr()
+    brief.maxstring = 80
+    for name, old in stored.items():
+        key, new = prefix + name, wanted.get(name, old)
+        if key in MAY_CHANGE or old == new:
+            continue
+        if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+            old, new = ({str(index): item for index, item in enumerate(items)} for items in (old, new))
+        if isinstance(old, dict):
+            yield from _differences(old, new, f"{key}.")
+        else:
+            yield f"{key} was {brief.repr(old)} and is now {brief.repr(new)}"

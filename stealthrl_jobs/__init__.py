@@ -1,0 +1,1 @@
+"""What a user runs or submits. Wiring only."""

@@ -1,0 +1,75 @@
+"""Decides what each process gets: replicas, threads and a share of a card."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from reward_serving.specs import ScorerSpec
+from stealthrl.allocation import Allocation
+from stealthrl.config.schema import ACTORS, Config, ResourceConfig
+from stealthrl.errors import UserError, suggest
+from stealthrl.models import memory
+from stealthrl.models.hardware import resolve_dtype
+from stealthrl.models.hub import ModelRef
+
+_ACTOR_GIB = {"rollout": memory.rollout_gib, "learner": memory.learner_gib, "reference": memory.reference_gib}
+_SERVE_KEYS = ("max_replicas", "idle_s", "batch_size")
+
+
+def allocate(
+    config: Config, actors: Sequence[str], scorers: Sequence[ScorerSpec], card_gib: float | None
+) -> dict[str, Allocation]:
+    """Without `card_gib`, only what the config itself puts on a GPU goes there."""
+    detectors = [detector.name for detector in config.reward.detectors]
+    known = [*ACTORS, "scorers", "semantic", "quality", "custom", *detectors]
+    if unknown := next((name for name in config.resources if name not in known), None):
+        raise UserError(f"Unknown config key 'resources.{unknown}'. {suggest(unknown, known)}")
+
+    allocations = [_allocate(config, name, None, card_gib) for name in actors]
+    allocations += [_allocate(config, spec.name, spec, card_gib) for spec in scorers]
+    return {
+        allocation.name: replace(allocation, busy_processes=_busy_beside(allocation, allocations, config))
+        for allocation in allocations
+    }
+
+
+def _allocate(config: Config, name: str, scorer: ScorerSpec | None, card_gib: float | None) -> Allocation:
+    asked: dict[str, Any] = {}
+    for entry in ["scorers", name] if scorer else [name]:
+        asked |= config.resources.get(entry, ResourceConfig()).model_dump(exclude_none=True)
+    allocation = Allocation(name, **asked)
+    if scorer is None and (misplaced := next((key for key in _SERVE_KEYS if key in asked), None)):
+        raise UserError(f"Config key 'resources.{name}.{misplaced}' is for scorers only.")
+    if not (0 if allocation.max_replicas else 1) <= allocation.replicas <= (allocation.max_replicas or math.inf):
+        raise UserError(f"resources.{name}.replicas must be at least 1, or for an autoscaled scorer 0 to max_replicas.")
+    if name == "learner" and allocation.replicas > 1:
+        raise UserError("resources.learner.replicas must be 1.")
+
+    has_model = scorer is None or bool(scorer.models)
+    on_gpu = allocation.gpus > 0 if "gpus" in asked else card_gib is not None and has_model
+    needed_gib = memory.PROCESS_GIB + _model_gib(config, name, scorer, "cuda" if on_gpu else "cpu")
+    if on_gpu and card_gib and "gpus" not in asked:
+        allocation = replace(allocation, gpus=math.ceil(100 * needed_gib / card_gib) / 100)
+    return replace(allocation, memory_gib=needed_gib)
+
+
+def _model_gib(config: Config, name: str, scorer: ScorerSpec | None, device: str) -> float:
+    if scorer is None:
+        shape = memory.model_shape(ModelRef.of(config.model.name, config))
+        return _ACTOR_GIB[name](config, shape, resolve_dtype(config.model.dtype, device))
+    logit_tokens = memory.BATCH_TOKENS[device] if scorer.kind in ("fast-detectgpt", "quality") else 0
+    dtype = resolve_dtype(scorer.dtype, device)
+    return sum(memory.inference_gib(memory.model_shape(model), dtype, logit_tokens) for model in scorer.models)
+
+
+def _busy_beside(allocation: Allocation, everyone: Sequence[Allocation], config: Config) -> int:
+    """A step's stages are sampling, then scoring beside the reference, then learning. Staleness overlaps the first."""
+
+    def stage(name: str) -> str:
+        return name if name in ("rollout", "learner") else "judging"
+
+    at_once = {stage(allocation.name)}
+    if config.trainer.max_staleness:
+        at_once.add("learner" if allocation.name == "rollout" else "rollout")
+    return sum(other.needed for other in everyone if stage(other.name) in at_once)

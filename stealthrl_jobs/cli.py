@@ -1,0 +1,122 @@
+"""The command line. Each command imports its work only when it runs, which keeps `--help` quick."""
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Option, Typer
+
+from stealthrl.errors import RunError, UserError
+from stealthrl_jobs import cli_serve
+from stealthrl_jobs.console import quiet_libraries, say
+from stealthrl_jobs.job import in_job
+from stealthrl_jobs.options import Address, ConfigName, File, Out, Overrides, Resume
+from stealthrl_jobs.signals import Interrupted, raise_on_signals
+
+app = Typer(
+    help="Shows where AI-text detectors break, by training a paraphraser against them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(cli_serve.app, name="serve")
+
+
+@app.command()
+def train(
+    data: Annotated[
+        list[str] | None, Option(metavar="FILE", help="JSON Lines to train on. Repeatable. The default is a sample.")
+    ] = None,
+    out: Out = None,
+    config: ConfigName = None,
+    overrides: Overrides = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Checks all, prints the config and budget, and stops.")] = False,
+    resume: Resume = False,
+    address: Address = None,
+) -> None:
+    """Trains a paraphrase policy against detectors.
+
+    Example: stealthrl train --data essays.jsonl --set trainer.max_steps=50
+    """
+    if address and not in_job():
+        from stealthrl_jobs import remote
+
+        remote.train(address, config, overrides or [], data or [], out)
+    from stealthrl_jobs.train import train
+
+    train(config, overrides or [], data or [], out, resume, dry_run)
+
+
+@app.command()
+def paraphrase(
+    file: File,
+    run: Annotated[str | None, Option(metavar="DIR", help="A run folder. The default is the untrained model.")] = None,
+    out: Out = None,
+    config: ConfigName = None,
+    overrides: Overrides = None,
+    resume: Resume = False,
+    address: Address = None,
+) -> None:
+    """Rewrites each text with a run's policy.
+
+    Example: stealthrl paraphrase essays.jsonl --run runs/first > rewrites.jsonl
+    """
+    if address and not in_job():
+        from stealthrl_jobs import remote
+
+        remote.paraphrase(address, config, overrides or [], file, run, out)
+    from stealthrl_jobs.paraphrase import paraphrase
+
+    paraphrase(file, run, config, overrides or [], out, resume)
+
+
+@app.command()
+def score(
+    file: File,
+    detector: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Repeatable. The default is the config's detectors.")
+    ] = None,
+    config: ConfigName = None,
+    overrides: Overrides = None,
+) -> None:
+    """Prints each text's detector scores. Higher means AI.
+
+    Example: stealthrl score essays.jsonl --detector fast-detectgpt
+    """
+    from stealthrl.config.loading import load_config
+    from stealthrl_jobs.score import score
+
+    score(file, detector or [], load_config(config, overrides or []))
+
+
+@app.command()
+def pull(config: ConfigName = None, overrides: Overrides = None) -> None:
+    """Downloads a config's models, so that it then runs offline.
+
+    Example: stealthrl pull --config stealthrl_small
+    """
+    from reward_serving.specs import reward_scorers
+    from stealthrl.config.loading import load_config
+    from stealthrl_jobs import preflight
+
+    loaded = load_config(config, overrides or [])
+    models = dict.fromkeys([preflight.policy_model(loaded), *preflight.scorer_models(reward_scorers(loaded))])
+    preflight.download(models)
+    say(f"Ready: {', '.join(model.name for model in models)}.")
+
+
+def main() -> None:
+    quiet_libraries()
+    raise_on_signals()
+    try:
+        app()
+    except (UserError, RunError) as error:
+        say(f"Error: {error}", "red")
+        sys.exit(2 if isinstance(error, UserError) else 1)
+    except OSError as error:  # A full disk, a folder without permission.
+        say(f"Error: {error.strerror or error}{f': {os.fsdecode(error.filename)}' if error.filename else ''}.", "red")
+        sys.exit(1)
+    except Interrupted as interruption:
+        say("Interrupted.")
+        sys.exit(interruption.exit_status)

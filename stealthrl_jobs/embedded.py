@@ -1,0 +1,80 @@
+"""A Ray of one's own, which lives as long as the command and looks up nothing outside the machine."""
+
+import os
+import secrets
+import shutil
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from actors.placement import Resources
+from stealthrl.models.hardware import GIB, memory_gib
+from stealthrl_jobs.signals import raise_on_signals
+
+# Ray reads some of these as it is imported, so nothing may import it earlier.
+ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else it finds its address by routing towards a public DNS server.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Else it may report that they are off.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Else, under `uv run`, it uploads the working folder to itself.
+    "RAY_AUTH_MODE": "token",  # Serve's replicas listen on all interfaces, and unpickle what they get.
+    "GLOO_SOCKET_IFNAME": next((name for name in psutil.net_if_addrs() if name in ("lo", "lo0")), "lo"),
+}
+
+
+@contextmanager
+def embedded_ray(host: Resources, logs: Path | None) -> Iterator[None]:
+    """Ray's logs, with those of every actor and replica, end up under `logs`."""
+    # A token of its own keeps Ray from writing one into the user's home.
+    os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    import ray
+
+    # The path of a socket is limited to about 100 characters, which rules out most other temporary folders.
+    with tempfile.TemporaryDirectory(prefix="srl", dir=os.environ.get("RAY_TMPDIR", "/tmp")) as scratch:
+        try:
+            with _borrowed_home(Path(scratch)) as home:
+                ray.init(
+                    address="local",
+                    num_cpus=int(host["CPU"]),
+                    num_gpus=int(host["GPU"]),
+                    resources={"TPU": 0},  # On a host with TPUs, Ray would ask a metadata server about them.
+                    object_store_memory=int(min(4, memory_gib() / 8) * GIB),
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level="error",
+                    runtime_env={"env_vars": {"HOME": home}},
+                    _temp_dir=scratch,
+                )
+            raise_on_signals()  # Ray has put in a handler of its own.
+            yield
+        finally:
+            started = psutil.Process().children(recursive=True)
+            ray.shutdown()
+            _end(started)
+            if logs:
+                for session_logs in Path(scratch).glob("session_2*/logs"):
+                    shutil.copytree(session_logs, logs / session_logs.parent.name, ignore_dangling_symlinks=True)
+
+
+@contextmanager
+def _borrowed_home(scratch: Path) -> Iterator[str]:
+    """Ray's head asks cloud metadata addresses where it is, unless its home has this file. Yields the real home."""
+    (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    home = str(Path.home())
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch))
+    try:
+        yield home
+    finally:
+        os.environ["HOME"] = home
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    """Ray leaves its workers to notice that it has gone, which a busy one does late."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=3)

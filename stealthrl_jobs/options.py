@@ -1,0 +1,18 @@
+"""The options that commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+File = Annotated[str, Argument(metavar="FILE", help="JSON Lines with a `text` in each row.", show_default=False)]
+ConfigName = Annotated[
+    str | None, Option("--config", metavar="PRESET_OR_FILE", help="A preset or a YAML file. The default is demo.")
+]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Sets a config key to a YAML value. Repeatable.")
+]
+Out = Annotated[str | None, Option("--out", metavar="DIR_OR_URI", help="A new folder for the results.")]
+Resume = Annotated[bool, Option("--resume", help="Goes on with what is in --out.")]
+Address = Annotated[
+    str | None, Option("--address", metavar="URL", help="Runs as a job on the Ray cluster with this dashboard.")
+]

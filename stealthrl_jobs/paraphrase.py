@@ -1,0 +1,119 @@
+"""`stealthrl paraphrase`."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+from stealthrl.config.loading import dump_config, load_config
+from stealthrl.config.schema import Config
+from stealthrl.data.reader import read_records
+from stealthrl.data.sources import derive_seed
+from stealthrl.errors import UserError
+from stealthrl.files import append_rows, read_rows, write_atomically
+from stealthrl.luggage import locate
+from stealthrl.records import Adapter, Prompt, Record
+from stealthrl.training.resume import check_same_config
+from stealthrl.training.run_folder import RunFolder
+from stealthrl_jobs import preflight
+from stealthrl_jobs.console import emit, say, warn
+from stealthrl_jobs.destination import Destination, lasting_path
+from stealthrl_jobs.job import in_job
+from stealthrl_jobs.plan import Plan, make_plan
+from stealthrl_jobs.signals import run_until_signal
+
+_TEXTS_PER_ACTOR = 32
+
+Row = dict[str, Any]
+
+
+def paraphrase(
+    file: str, run: str | None, config_name: str | None, overrides: Sequence[str], out: str | None, resume: bool
+) -> None:
+    config, adapter = load_policy(run, config_name, overrides)
+    records = read_records(file, config.data.encoding)
+    destination = Destination(out, resume) if out or resume or in_job() else None
+    plan = make_plan(config, ["rollout"], scorers=[])
+    plan.check()
+    plan = replace(plan, config=preflight.prepare(config, [], records))
+
+    with destination.claimed() if destination else nullcontext():
+        done = _open(destination, plan.config, adapter, records) if destination else []
+        for row in done:
+            emit(row)
+
+        def keep(rows: list[Row]) -> None:
+            if destination:
+                append_rows(destination.folder / "rewrites.jsonl", rows)
+                destination.publish()
+            for row in rows:
+                emit(row)
+            done.extend(rows)
+            say(f"Rewrote {len(done)} of {len(records)}.")
+
+        if remaining := records[len(done) :]:
+            with plan.ray(logs=destination.folder / "logs" if destination else None):
+                run_until_signal(_rewrite(plan, remaining, adapter, keep))
+    if cut_off := sum(row["finish_reason"] == "length" for row in done):
+        warn(f"{cut_off} of the rewrites were cut off at rollout.max_new_tokens; their finish_reason is 'length'.")
+    if destination:
+        say(destination.how_to_fetch() or f"The rewrites are in {destination.folder / 'rewrites.jsonl'}.")
+
+
+def load_policy(run: str | None, config_name: str | None, overrides: Sequence[str]) -> tuple[Config, Adapter | None]:
+    if run is None:
+        return load_config(config_name, overrides), None
+    folder = RunFolder(locate(run) if locate(run).exists() else lasting_path(run))
+    adapter = folder.read_policy()
+    # The run's model and prompt, but not the hosts that it was trained on.
+    anywhere = [
+        "device=auto",
+        "gpu_memory_gib=null",
+        "rollout.engine=auto",
+        "data.encoding=null",
+        "trust_remote_code=false",
+    ]
+    trained = load_config(str(folder.config), anywhere).model_dump(exclude={"resources"})
+    return load_config(config_name, overrides, base=trained), adapter
+
+
+def _open(destination: Destination, config: Config, adapter: Adapter | None, records: Sequence[Record]) -> list[Row]:
+    """Returns the rows that are there already, once they are known to be of the same policy and texts."""
+    config = config.model_copy(update={"revisions": {**config.revisions, "adapter": adapter.id if adapter else "none"}})
+    stored, rewrites = destination.folder / "config.yaml", destination.folder / "rewrites.jsonl"
+    if destination.resume:
+        check_same_config(load_config(str(stored)), config)
+    write_atomically(stored, dump_config(config).encode())
+    rewrites.touch()
+    found = list(read_rows(rewrites))
+    done = [row for row, _ in found]
+    if [(row["id"], row["source"]) for row in done] != [(row.id, row.text) for row in records[: len(done)]]:
+        raise UserError(f"Cannot resume with other data: {rewrites} holds rewrites of other texts.")
+    os.truncate(rewrites, found[-1][1] if found else 0)
+    return done
+
+
+async def _rewrite(
+    plan: Plan, records: Sequence[Record], adapter: Adapter | None, keep: Callable[[list[Row]], None]
+) -> None:
+    from actors.remote_parts import RolloutPool
+
+    config, allocation = plan.config, plan.allocations["rollout"]
+    pool = RolloutPool(config, allocation)
+    say(f"Rewriting with {config.model.name}{'' if adapter else ', untrained'}, on {await pool.start()}.")
+    size = _TEXTS_PER_ACTOR * allocation.replicas
+    for start in range(0, len(records), size):
+        prompts = [Prompt(row, (derive_seed(config.seed, row.id, row.text),)) for row in records[start : start + size]]
+        keep(
+            [
+                {
+                    "id": group.source.id,
+                    "source": group.source.text,
+                    "text": one.text,
+                    "finish_reason": one.finish_reason,
+                }
+                for group in await pool.sample(prompts, adapter)
+                for one in group.completions
+            ]
+        )

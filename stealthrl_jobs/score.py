@@ -1,0 +1,57 @@
+"""`stealthrl score`: detectors in this process, without Ray."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from reward_serving.scorers.scorer import Scorer
+from reward_serving.specs import check_spec, detector_spec
+from stealthrl.config.loading import validate
+from stealthrl.config.schema import Config
+from stealthrl.data.reader import read_records
+from stealthrl.errors import RunError, UserError
+from stealthrl.models.hardware import gpus
+from stealthrl.records import Pair, ScoreFailure
+from stealthrl_jobs import preflight
+from stealthrl_jobs.console import emit
+
+_TEXTS_AT_ONCE = 64
+
+
+def score(file: str, names: Sequence[str], config: Config) -> None:
+    """A named detector keeps the settings that the config gives it. With no names, all of the config's are used."""
+    configured = {detector.name: detector for detector in config.reward.detectors}
+    chosen = [configured.get(name, name) for name in dict.fromkeys(names or configured)]
+    specs = [
+        detector_spec(detector, config) for detector in validate({"reward": {"detectors": chosen}}).reward.detectors
+    ]
+    if not specs:
+        raise UserError("Name a detector with --detector.")
+    records = read_records(file, config.data.encoding)
+    for spec in specs:
+        check_spec(spec)
+    device = "cuda" if config.device != "cpu" and gpus() else "cpu"
+    if config.device not in ("auto", device):
+        raise UserError("device is cuda, but this machine has no NVIDIA GPU.")
+    preflight.download(preflight.scorer_models(specs))
+
+    with redirect_stdout(sys.stderr):  # What a user's detector prints is not data.
+        scorers = {spec.name: Scorer(spec, device) for spec in specs}
+    failures = []
+    for start in range(0, len(records), _TEXTS_AT_ONCE):
+        batch = records[start : start + _TEXTS_AT_ONCE]
+        with redirect_stdout(sys.stderr):
+            results = {name: scorer.score([Pair("", row.text) for row in batch]) for name, scorer in scorers.items()}
+        for index, row in enumerate(batch):
+            scores = {name: column[index] for name, column in results.items()}
+            emit(
+                {
+                    "id": row.id,
+                    "scores": {name: s["score"] if isinstance(s, dict) else None for name, s in scores.items()},
+                }
+            )
+            failures += [
+                f"'{name}' on {row.origin}. {s.reason}" for name, s in scores.items() if isinstance(s, ScoreFailure)
+            ]
+    if failures:
+        raise RunError(f"{len(failures)} of the scores failed and are null. The first: {failures[0]}")

@@ -1,0 +1,79 @@
+"""`stealthrl train`. Everything that can be refused is checked first, before Torch or Ray is imported."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from reward_serving.specs import check_spec, reward_scorers
+from stealthrl.config.loading import dump_config, load_config
+from stealthrl.config.schema import ACTORS, Config
+from stealthrl.data.reader import SAMPLE, read_records
+from stealthrl.data.sources import select_sources
+from stealthrl.errors import UserError
+from stealthrl.records import Record
+from stealthrl.training.resume import check_same_sources, resumed_config
+from stealthrl.training.run_folder import RunFolder
+from stealthrl_jobs import preflight
+from stealthrl_jobs.console import say, warn
+from stealthrl_jobs.destination import Destination
+from stealthrl_jobs.plan import Plan, make_plan
+
+
+def train(
+    config_name: str | None, overrides: Sequence[str], data: Sequence[str], out: str | None, resume: bool, dry_run: bool
+) -> None:
+    started_at = time.monotonic()
+    destination = Destination(out, resume)
+    folder = RunFolder(destination.folder)
+    config = resumed_config(folder.config, config_name, overrides) if resume else load_config(config_name, overrides)
+    sources = _sources(config, data, folder if resume else None)
+    scorers = reward_scorers(config)
+    if not scorers:
+        raise UserError("No term of the reward has both a weight and a scorer, so there is nothing to learn.")
+    for spec in scorers:
+        check_spec(spec)
+    plan = make_plan(config, ACTORS, scorers)
+    if dry_run:
+        print(dump_config(config), f"# {len(sources)} sources.", *(f"# {line}" for line in plan.describe()), sep="\n")
+    plan.check()
+    if not dry_run:
+        plan = replace(plan, config=preflight.prepare(config, scorers, sources))
+    for warning in preflight.training_warnings(config, sources):
+        warn(warning)
+    if not dry_run:
+        with destination.claimed():
+            _run(plan, sources, destination, started_at)
+
+
+def _sources(config: Config, data: Sequence[str], resumed: RunFolder | None) -> list[Record]:
+    if resumed and not data:
+        return resumed.read_sources()
+    if not data and not config.data.allow_sample:
+        raise UserError("This config needs --data: the bundled sample is too small for it.")
+    records = [record for name in data for record in read_records(name, config.data.encoding)]
+    sources = select_sources(records or read_records(SAMPLE, "utf-8"), config.data.human_sources)
+    if resumed:
+        check_same_sources(resumed.read_sources(), sources)
+    return sources
+
+
+def _run(plan: Plan, sources: list[Record], destination: Destination, started_at: float) -> None:
+    folder = RunFolder(destination.folder)
+    state = folder.latest_state()
+    if state and state.step > plan.config.trainer.max_steps:
+        raise UserError(f"The run is at step {state.step} already, which is past trainer.max_steps.")
+    folder.write_inputs(plan.config, sources)
+    say(f"Resuming {destination.name} after step {state.step}." if state else f"Starting a run in {destination.name}.")
+    try:
+        with plan.ray(logs=folder.path / "logs"):
+            from stealthrl_jobs.training_session import run_session
+
+            run_session(plan, sources, destination, state, started_at)
+    except BaseException as error:
+        if saved := folder.latest_state():
+            say(f"Step {saved.step} is saved. To go on, repeat the command with --resume --out {destination.name}")
+        elif isinstance(error, UserError):
+            destination.abandon()
+        raise
+    say(destination.how_to_fetch() or f"The adapter is in {folder.path / 'adapter'}.")
+    say(f"Report: {folder.report.absolute()}", "bold green")
