@@ -1,0 +1,99 @@
+# A Ray cluster on AWS, sized for the `cluster` preset. From the root of the checkout: `ray up cluster.yaml`.
+# docs/cluster.md has the steps.
+cluster_name: stealthrl
+
+# `ray up` copies your ~/.ray/auth_token, which it creates if need be, to the head over SSH. The head passes it on.
+auth_mode: token
+
+# With no `security_group` here, Ray makes one that admits SSH and the cluster's own nodes, and nothing else.
+provider:
+  type: aws
+  region: us-west-2
+  # Idle workers and `ray down` stop instances and keep their disks, with the head's results and the workers' models.
+  # Disks are billed until their instances are terminated. With false, `ray down` deletes them, results included.
+  cache_stopped_nodes: true
+  # `ray up --no-restart` undoes the pinned image (see below) for a moment, which must not replace busy workers.
+  disable_launch_config_check: true
+
+auth:
+  ssh_user: ubuntu
+
+max_workers: 10
+upscaling_speed: 10
+idle_timeout_minutes: 10
+
+# Placement is checked against `resources` and `max_workers`: keep them true to the instance type.
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0, GPU: 0}
+    max_workers: 0
+    node_config:
+      InstanceType: m6i.2xlarge
+      # AWS's newest Deep Learning Base image in the region: an NVIDIA driver for CUDA 13, and Python 3.12.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
+
+  # Four rollout actors, the learner and the reference.
+  trainer:
+    resources: {CPU: 8, GPU: 1, trainer: 100}
+    min_workers: 0
+    max_workers: 6
+    node_config: &one_48_gb_gpu
+      InstanceType: g6e.2xlarge
+      ImageId: *image
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 150, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
+
+  scorer:
+    resources: {CPU: 8, GPU: 1, scorer: 100}
+    min_workers: 0
+    max_workers: 4
+    node_config:
+      <<: *one_48_gb_gpu
+
+file_mounts:
+  ~/stealthrl: .
+  # Makes `ray up` fail in any other folder, before it uploads that folder.
+  ~/stealthrl/stealthrl_jobs: stealthrl_jobs
+rsync_exclude: [/.venv*, /runs, /.git]
+rsync_filter: [.gitignore]
+
+initialization_commands:
+  # Triton compiles against Python's headers. A new instance's own updates can hold apt's lock for a while.
+  - >-
+    for attempt in $(seq 30); do
+    sudo apt-get update -qq && sudo apt-get install -qq build-essential python3-dev python3-venv && exit 0;
+    sleep 10; done; exit 1
+
+setup_commands:
+  - make -C ~/stealthrl install
+  - line='export PATH="$HOME/stealthrl/.venv/bin:$PATH"'; grep -qxF "$line" ~/.bashrc || printf '\n%s\n' "$line" >> ~/.bashrc
+
+head_setup_commands:
+  - uv pip install --quiet --python ~/stealthrl/.venv/bin/python boto3
+  # The role that Ray gives the head may not read SSM, so workers get the id of the head's own image.
+  # That file holds this command too: the brackets keep it from rewriting itself.
+  - &pin_image >-
+    image=$(cloud-init query ds.meta_data.ami_id) &&
+    sed -i "s|resolve:ssm:[/][^\"]*|$image|g" ~/ray_bootstrap_config.yaml
+
+# `ray up` sets OMP_NUM_THREADS=1, which would hold every actor to one thread whatever CPUs it asks for.
+# Even with usage stats off Ray reports that they are off, hence the dead address.
+# `ray job stop` waits a minute, not three seconds, so that the job can save a checkpoint.
+# The autoscaler is the one that configs/cluster/on_prem.yaml needs, and so the one that the tests run.
+head_start_ray_commands:
+  - *pin_image
+  - ray stop
+  - >-
+    ulimit -n 65536; unset OMP_NUM_THREADS;
+    RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    RAY_JOB_STOP_WAIT_TIME_S=60 RAY_enable_autoscaler_v2=0
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; unset OMP_NUM_THREADS; RAY_USAGE_STATS_ENABLED=0 ray start --address=$RAY_HEAD_IP:6379
