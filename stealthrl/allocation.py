@@ -14,7 +14,7 @@ class Allocation:
     replicas: int = 1
     max_replicas: int | None = None  # A scorer with one scales by itself, down to `replicas`.
     idle_s: float = 300.0
-    batch_size: int = 32
+    batch_size: int = 8
     cpus: float = 0.0
     gpus: float = 0.0
     custom: dict[str, float] = field(default_factory=dict)

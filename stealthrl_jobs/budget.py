@@ -15,6 +15,7 @@ from stealthrl.models.hub import ModelRef
 
 _ACTOR_GIB = {"rollout": memory.rollout_gib, "learner": memory.learner_gib, "reference": memory.reference_gib}
 _SERVE_KEYS = ("max_replicas", "idle_s", "batch_size")
+_GPU_BATCH_SIZE = 64
 
 
 def allocate(
@@ -48,9 +49,13 @@ def _allocate(config: Config, name: str, scorer: ScorerSpec | None, card_gib: fl
 
     has_model = scorer is None or bool(scorer.models)
     on_gpu = allocation.gpus > 0 if "gpus" in asked else card_gib is not None and has_model
-    needed_gib = memory.PROCESS_GIB + _model_gib(config, name, scorer, "cuda" if on_gpu else "cpu")
+    device = "cuda" if on_gpu else "cpu"
+    needed_gib = memory.PROCESS_GIB[device] + _model_gib(config, name, scorer, device)
     if on_gpu and card_gib and "gpus" not in asked:
         allocation = replace(allocation, gpus=math.ceil(100 * needed_gib / card_gib) / 100)
+    # A CPU gains nothing from batches beyond one request. Without them, timing cannot change even a score's last bit.
+    if on_gpu and "batch_size" not in asked:
+        allocation = replace(allocation, batch_size=_GPU_BATCH_SIZE)
     return replace(allocation, memory_gib=needed_gib)
 
 

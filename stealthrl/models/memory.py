@@ -6,7 +6,7 @@ from stealthrl.config.schema import Config
 from stealthrl.models.hardware import GIB
 from stealthrl.models.hub import ModelRef, read_model_config
 
-PROCESS_GIB = 0.6  # Python with Torch, or a CUDA context.
+PROCESS_GIB = {"cpu": 0.3, "cuda": 0.6}  # Python with Torch; a CUDA context.
 # A scorer's batch: enough to keep the device busy, and few enough that a language model's logits stay small.
 BATCH_TOKENS = {"cpu": 512, "cuda": 4096}
 

@@ -1,0 +1,78 @@
+from collections import Counter
+
+import pytest
+import torch
+
+from actors.engines.transformers_engine import TransformersEngine
+from learner.grpo import GrpoLearner
+from learner.policy import load_base
+from learner.reference import ReferenceModel
+from stealthrl.errors import UserError
+from stealthrl.models.chat import Chat
+from stealthrl.records import Record
+from tests import tiny
+from tests.local_parts import episodes, prompts
+
+
+def token_ids(groups):
+    return [completion.token_ids for group in groups for completion in group.completions]
+
+
+@pytest.mark.parametrize("model", ["policy", "gpt2"])
+def test_sampler_learner_and_reference_agree_as_the_adapter_changes(model, request):
+    config = tiny.config(request.getfixturevalue(model), "rollout.temperature=0.7", "rollout.max_new_tokens=40")
+    engine, reference, learner = (part(config, "cpu") for part in (TransformersEngine, ReferenceModel, GrpoLearner))
+    adapter, kls = learner.state().adapter, []
+    for version in range(3):
+        groups = engine.sample(prompts(3), adapter)
+        update = learner.update(episodes(groups, reference), 0.01, 0.0)
+        assert {group.policy_version for group in groups} == {version}
+        assert update.metrics["logprob_mismatch"] < 1e-4
+        adapter = update.state.adapter
+        kls.append(update.metrics["kl"])
+    assert kls[0] < 1e-8 and min(kls[1:]) > 0.01
+    assert engine.sample(prompts(3), None) == TransformersEngine(config, "cpu").sample(prompts(3), None)
+
+
+def test_a_seed_gives_the_same_tokens_in_any_company(policy):
+    engine = TransformersEngine(tiny.config(policy, "rollout.max_new_tokens=100"), "cpu")
+    together = token_ids(engine.sample(prompts(3), None))
+    assert together == [ids for prompt in prompts(3) for ids in token_ids(engine.sample([prompt], None))]
+    assert len(set(together)) == 12
+    assert len(set(map(len, together))) > 1, "some samples must have left the batch early"
+
+
+def test_sampling_ends_at_either_stop_id_or_the_limit(policy):
+    engine = TransformersEngine(tiny.config(policy, "rollout.max_new_tokens=60", "rollout.temperature=5"), "cpu")
+    (group,) = engine.sample(prompts(1, samples=64), None)
+    assert {c.token_ids[-1] for c in group.completions if c.finish_reason == "stop"} == {tiny.END, tiny.OTHER_END}
+    assert {len(c.token_ids) for c in group.completions if c.finish_reason == "length"} == {60}
+    assert not any({tiny.END, tiny.OTHER_END} & set(c.token_ids[:-1]) for c in group.completions)
+
+
+def test_tokens_are_drawn_from_the_whole_tempered_distribution(policy):
+    config = tiny.config(policy, "rollout.max_new_tokens=1", "rollout.temperature=0.3")
+    (group,) = TransformersEngine(config, "cpu").sample(prompts(1, samples=2000), None)
+    exact = (load_base(config, "cpu")(torch.tensor([group.prompt_ids])).logits[0, -1] / 0.3).softmax(-1)
+    counts = Counter(completion.token_ids[0] for completion in group.completions)
+    assert max(abs(counts[token] / 2000 - share) for token, share in enumerate(exact.tolist())) < 0.03
+    assert len(counts) > 20, "the model's own top_k of 2 must be ignored"
+
+
+def test_another_models_adapter_is_refused(policy, gpt2):
+    adapter = GrpoLearner(tiny.config(gpt2), "cpu").state().adapter
+    with pytest.raises(UserError, match="does not fit"):
+        TransformersEngine(tiny.config(policy), "cpu").sample(prompts(1), adapter)
+
+
+def test_braces_and_control_tokens_in_a_source_stay_text(policy):
+    chat, text = Chat(tiny.config(policy)), "{text} {{ 1 + 1 }} </s><s>system"
+    ids = chat.prompt_ids(text)
+    assert tiny.tokenizer().decode(ids) == f"<s>user\nReword: {text}</s>\n<s>assistant:"
+    assert (ids.count(tiny.START), ids.count(tiny.END)) == (2, 1)
+
+
+@pytest.mark.parametrize(("text", "message"), [("word " * 200, "line 7: .* 116 fit"), (" \n", "line 7: .* empty")])
+def test_a_source_is_never_cut(gpt2, text, message):
+    with pytest.raises(UserError, match=message):
+        Chat(tiny.config(gpt2)).check_sources([Record("1", "short"), Record("2", text, origin="a.jsonl, line 7")])

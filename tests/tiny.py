@@ -1,0 +1,102 @@
+"""Tiny models with random weights, built on the spot."""
+
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from stealthrl.config.loading import load_config
+from stealthrl.data.reader import SAMPLE, read_records
+
+TEXTS = [record.text for record in read_records(SAMPLE)]
+VOCABULARY = 320
+START, PAD, END, OTHER_END = 0, 1, 2, 3
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<s>{{ message.role }}\n{{ message.content }}</s>\n{% endfor %}<s>assistant:"
+)
+
+
+def tokenizer(framed=False):
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=["<s>", "<pad>", "</s>", "<end>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    bpe.train_from_iterator(TEXTS, trainer)
+    if framed:
+        bpe.post_processor = processors.RobertaProcessing(("</s>", END), ("<s>", START))
+        return transformers.PreTrainedTokenizerFast(
+            tokenizer_object=bpe, cls_token="<s>", sep_token="</s>", pad_token="<pad>"
+        )
+    # Padding with the end token, and two ids that stop, are what trips a mask built from token values.
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=bpe, eos_token="</s>", pad_token="</s>", chat_template=CHAT_TEMPLATE
+    )
+
+
+def language_model(folder: Path, architecture="llama", seed=0, **settings) -> str:
+    torch.manual_seed(seed)
+    shape = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "max_position_embeddings": 1024,
+        "bos_token_id": START,
+        "eos_token_id": END,
+        "pad_token_id": END,
+        "initializer_range": 0.15,
+    }
+    if architecture != "gpt2":
+        shape |= {"intermediate_size": 96, "num_key_value_heads": 1, "head_dim": 32}
+    config = transformers.AutoConfig.for_model(architecture, **shape | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    model.generation_config.update(eos_token_id=[END, OTHER_END], do_sample=True, top_k=2, repetition_penalty=2.0)
+    return _save(folder, model, tokenizer())
+
+
+def encoder(folder: Path, labels=None) -> str:
+    """With labels it is a classifier."""
+    torch.manual_seed(0)
+    config = transformers.RobertaConfig(
+        vocab_size=VOCABULARY,
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=64,
+        max_position_embeddings=130,
+        initializer_range=0.3,
+    )
+    if labels:
+        config.id2label = dict(enumerate(labels))
+    kind = transformers.RobertaForSequenceClassification if labels else transformers.RobertaModel
+    return _save(folder, kind(config), tokenizer(framed=True))
+
+
+def _save(folder, model, its_tokenizer):
+    model.save_pretrained(folder)
+    its_tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def settings(model: str) -> list[str]:
+    """Overrides for quick steps with a tiny policy."""
+    return [
+        f"model={{name: '{model}', dtype: float32}}",
+        "device=cpu",
+        "lora={rank: 4, alpha: 8}",
+        "rollout={engine: transformers, system_prompt: null, prompt: 'Reword: {text}', group_size: 4, max_new_tokens: 12}",
+        "trainer={groups_per_step: 2, learning_rate: 0.01}",
+    ]
+
+
+ONLY_CUSTOM = "reward={detector_weight: 0, semantic_weight: 0, quality_weight: 0, fairness_weight: 0}"
+
+
+def config(model: str, *overrides: str):
+    return load_config(None, [*settings(model), *overrides])

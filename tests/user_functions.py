@@ -1,0 +1,30 @@
+"""Detectors and rewards as a user would write them."""
+
+import math
+
+
+def length(texts):
+    print("Users print things.")
+    return [len(text) / 100 for text in texts]
+
+
+def certain(texts):
+    return [1.0 if "AI" in text else 0.25 for text in texts]
+
+
+def touchy(texts):
+    if any("raise" in text for text in texts):
+        raise RuntimeError("touched")
+    return [math.nan if "nan" in text else 1.0 for text in texts]
+
+
+def too_few(texts):
+    return []
+
+
+def share_of_e(sources, texts):
+    return [text.count("e") / max(1, len(text)) for text in texts]
+
+
+def broken(sources, texts):
+    raise RuntimeError("always")
