@@ -3,7 +3,7 @@ LOCK := requirements/lock.txt
 EXTRAS := $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),--extra vllm)
 CONFIGS := $(wildcard configs/*.yaml)
 
-.PHONY: demo test test-vllm lint install setup setup-vllm lock
+.PHONY: demo test test-vllm test-cluster lint install setup setup-vllm lock
 
 demo: .venv/.demo-models
 	.venv/bin/stealthrl train --set trainer.max_steps=10
@@ -12,7 +12,10 @@ test: setup lint
 	.venv/bin/pytest
 
 test-vllm: setup-vllm
-	.venv-vllm/bin/pytest -m vllm
+	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py
+
+test-cluster: install
+	.venv/bin/pytest -m cluster --capture=no --verbose --exitfirst tests/cluster
 
 lint: install
 	.venv/bin/ruff check .

@@ -59,5 +59,5 @@ def _is_litter(name: str) -> bool:
 
 def _search_working_folder() -> None:
     # Python does this for `python -m`, but not for an installed command.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    if sys.path[0] != str(Path.cwd()):
+        sys.path.insert(0, str(Path.cwd()))

@@ -78,6 +78,11 @@ def load_policy(run: str | None, config_name: str | None, overrides: Sequence[st
     return load_config(config_name, overrides, base=trained), adapter
 
 
+def rewrite_prompts(records: Sequence[Record], seed: int) -> list[Prompt]:
+    """A row's rewrite does not depend on the rows around it."""
+    return [Prompt(row, (derive_seed(seed, row.id, row.text),)) for row in records]
+
+
 def _open(destination: Destination, config: Config, adapter: Adapter | None, records: Sequence[Record]) -> list[Row]:
     """Returns the rows that are there already, once they are known to be of the same policy and texts."""
     config = config.model_copy(update={"revisions": {**config.revisions, "adapter": adapter.id if adapter else "none"}})
@@ -104,7 +109,7 @@ async def _rewrite(
     say(f"Rewriting with {config.model.name}{'' if adapter else ', untrained'}, on {await pool.start()}.")
     size = _TEXTS_PER_ACTOR * allocation.replicas
     for start in range(0, len(records), size):
-        prompts = [Prompt(row, (derive_seed(config.seed, row.id, row.text),)) for row in records[start : start + size]]
+        prompts = rewrite_prompts(records[start : start + size], config.seed)
         keep(
             [
                 {

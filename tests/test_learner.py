@@ -101,7 +101,9 @@ def test_a_gradient_that_is_not_finite_never_reaches_the_weights(policy):
     learner, (group, _) = GrpoLearner(config, "cpu"), batch(config)
     before = learner.state()
     with pytest.raises(RunError, match="not finite"):
-        learner.update([replace(group, episodes=(replace(group.episodes[0], reference_logprobs=(math.nan,) * 7),))], 0.01, 0.0)
+        learner.update(
+            [replace(group, episodes=(replace(group.episodes[0], reference_logprobs=(math.nan,) * 7),))], 0.01, 0.0
+        )
     assert learner.state() == before
 
 

@@ -90,7 +90,8 @@ def settings(model: str) -> list[str]:
         f"model={{name: '{model}', dtype: float32}}",
         "device=cpu",
         "lora={rank: 4, alpha: 8}",
-        "rollout={engine: transformers, system_prompt: null, prompt: 'Reword: {text}', group_size: 4, max_new_tokens: 12}",
+        "rollout={engine: transformers, system_prompt: null, prompt: 'Reword: {text}'}",
+        "rollout={group_size: 4, max_new_tokens: 12}",
         "trainer={groups_per_step: 2, learning_rate: 0.01}",
     ]
 

@@ -10,6 +10,11 @@ from stealthrl.errors import UserError, one_line
 from stealthrl.models.hardware import resolve_dtype
 from stealthrl.models.hub import ModelRef, fetch
 
+# When several threads make a process's first call to one of these, MKL can give one thread a far less exact kernel
+# (pytorch/pytorch#188792). Rotary tables built so put log-probs off by 0.002. So one thread calls each first.
+for _function in (torch.cos, torch.sin, torch.exp, torch.expm1, torch.log, torch.sqrt, torch.tanh, torch.erf):
+    _function(torch.ones(1))
+
 
 def load_tokenizer(model: ModelRef, **options: Any) -> Any:
     return _load(AutoTokenizer, model, fetch(model, weights=False), **options)

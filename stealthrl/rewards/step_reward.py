@@ -12,7 +12,7 @@ from stealthrl.rewards.fairness_metrics import ESL, NATIVE, NEITHER, compute_fai
 from stealthrl.rewards.quality_reward import quality_score
 
 # The centre and scale that turn Fast-DetectGPT's statistic on GPT-2 into P(AI). docs/reward.md has the method.
-FAST_DETECTGPT_SIGMOID = (0.0, 1.0)
+FAST_DETECTGPT_SIGMOID = (0.97, 3.86)
 
 _GROUP_LABELS: dict[str | None, int] = {"esl": ESL, "native": NATIVE}
 

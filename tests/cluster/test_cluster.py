@@ -1,0 +1,237 @@
+"""One cluster, brought up by the real `ray up`. The tests run in order, and later ones build on earlier ones."""
+
+import json
+import time
+
+import pytest
+from hosts import CLUSTER_FILE, DASHBOARD, Hosts
+from user import PACED, STEPS, User, wait_until
+
+pytestmark = pytest.mark.cluster
+
+PACED_NAME, CLASSIFIER_NAME = "python-own-detectors-paced", "hf-classifier"
+STARTED = time.monotonic()
+
+
+def show(what, evidence=""):
+    print(f"\n[{time.monotonic() - STARTED:4.0f} s] {what}: {evidence}", end=" ", flush=True)
+
+
+@pytest.fixture(scope="module")
+def user():
+    # Ray would take a minute to give up on a silent host.
+    with Hosts(environment={"RAY_health_check_timeout_ms": "5000", "RAY_health_check_period_ms": "1000"}) as hosts:
+        hosts.ray_up()
+        show("Hosts", {host.name: host.ip for host in hosts.all})
+        yield User(hosts)
+        hosts.assert_no_outside_lookups()
+
+
+@pytest.fixture(scope="module")
+def job(user):
+    """Its user closes the laptop as soon as it is submitted."""
+    command = user.start_training("battered")
+    job = user.job_of(command)
+    command.kill()
+    user.hosts.close_dashboard()
+    user.wait_for_steps("battered", job)
+    user.hosts.open_dashboard()
+    return job
+
+
+def test_a_job_trains_across_three_hosts(user, job):
+    actors, replicas = user.actors(), user.replicas()
+    show("Actors", actors)
+    show("Replicas", replicas)
+    assert (actors["RolloutActor"][0], actors["LearnerActor"][0]) == (user.sampler_host.ip, user.hosts.head.ip)
+    assert {host for places in replicas.values() for host, _ in places} == {user.scorer_host.ip}
+    assert set(replicas) == {PACED_NAME, CLASSIFIER_NAME}
+
+
+def test_one_detector_goes_from_one_replica_to_three_and_back(user, job):
+    before = user.replicas()
+    user.stealthrl(f"serve scale {PACED} 3")
+    wait_until(lambda: len(user.replicas()[PACED_NAME]) == 3, "three replicas")
+    grown = user.replicas()[PACED_NAME]
+    wait_until(lambda: all(user.requests_by_pid()[pid] for _, pid in grown), "a request at every replica")
+    show("Requests by replica", dict(user.requests_by_pid()))
+    assert before[PACED_NAME] < grown
+
+    status = {row["name"]: row for row in map(json.loads, user.stealthrl("serve status").stdout.splitlines())}
+    assert {(replica["host"], replica["pid"]) for replica in status[PACED_NAME]["replicas"]} == grown
+    assert (status[PACED_NAME]["jobs"], status[PACED_NAME]["stays"]) == ([job], False)
+
+    user.stealthrl(f"serve scale {PACED} 1")
+    wait_until(lambda: len(user.replicas()[PACED_NAME]) == 1, "one replica")
+    user.wait_for_steps("battered", job, 1)
+    assert user.replicas()[CLASSIFIER_NAME] == before[CLASSIFIER_NAME]
+    assert "lost" not in user.job_log(job)
+
+
+def test_down_refuses_while_a_job_uses_a_scorer(user, job):
+    assert f"is used by job {job}" in user.stealthrl("serve down", status=2).stderr
+    assert len(user.replicas()) == 2
+
+
+@pytest.mark.parametrize("fault", ["killed", "hung in its code", "frozen"])
+def test_a_replica_is_replaced(user, job, fault):
+    (old,) = user.replicas()[PACED_NAME]
+    if fault == "hung in its code":
+        (user.scorer_host.home / "hang").touch()
+    else:
+        user.signal(old, "KILL" if fault == "killed" else "STOP")
+    new = wait_until(lambda: user.replicas()[PACED_NAME] - {old}, "a new replica")
+    user.wait_for_steps("battered", job, 1)
+    show(f"Replica {fault}", f"{old} -> {new}")
+
+
+@pytest.mark.parametrize("kind", ["RolloutActor", "ReferenceActor", "LearnerActor"])
+def test_an_actor_is_replaced(user, job, kind):
+    before = user.actors()
+    user.signal(before[kind])
+    user.wait_for_steps("battered", job)
+    after = user.actors()
+    show(f"{kind} killed", f"{before[kind]} -> {after[kind]}")
+    assert {name for name in before if before[name] != after[name]} == {kind}
+
+
+def test_the_job_outlives_both_worker_hosts(user, job):
+    for host in user.hosts.workers:
+        host.kill()
+    for host in user.hosts.workers:
+        host.start()
+    user.hosts.wait_for_nodes()
+    user.wait_for_steps("battered", job)
+    show("After the power cut", (user.actors(), user.replicas()))
+
+
+def test_the_job_ends_with_each_step_once_and_takes_its_scorers_along(user, job):
+    user.hurry(True)
+    assert user.wait_for_end(job) == "SUCCEEDED", user.job_log(job)
+    metrics = user.run_folder("battered").metric_rows()
+    assert [row["step"] for row in metrics] == list(range(1, STEPS + 1))
+    assert not any(row["failed_samples"] for row in metrics)
+    assert user.replicas() == {}
+
+    fetch = user.job_log(job).partition("To fetch them: ")[2].splitlines()[0]
+    user.hosts.client.run(f"cd stealthrl; {fetch.replace('cluster.yaml', str(CLUSTER_FILE))}")
+    assert (user.hosts.client.home / "stealthrl/runs/battered/report.html").is_file()
+
+
+def test_a_job_without_the_token_is_refused(user):
+    jobs = len(user.api("jobs/"))
+    client, no_token = user.hosts.client, "RAY_AUTH_MODE=disabled"
+    assert client.run(f"{no_token} ray job submit --address {DASHBOARD} -- true", check=False).returncode == 1
+    for setting in (no_token, "RAY_AUTH_TOKEN=wrong"):
+        refused = client.run(f"{setting} stealthrl serve status", check=False)
+        assert refused.returncode == 2 and "token" in refused.stderr, refused.stderr
+    assert len(user.api("jobs/")) == jobs
+
+
+def test_ray_job_submit_gives_logs_and_exit_status(user):
+    submit = f"cd project; ray job submit --address {DASHBOARD} --working-dir policy -- stealthrl train"
+    light = (
+        "--set model.name=. --set 'reward={detectors: [], semantic_weight: 0, quality_weight: 0, custom: os:getcwd}'"
+    )
+    assert "# Memory budget" in user.hosts.client.run(f"{submit} {light} --dry-run").stdout
+    refused = user.hosts.client.run(f"{submit} {light} --set resources.learner.gpus=1", check=False)
+    assert refused.returncode == 1
+    assert "Even fully grown, the cluster lacks GPU (it needs 1 and has 0)" in refused.stdout
+
+
+def test_two_jobs_share_scorers_and_faults_changed_nothing(user):
+    commands = [user.start_training(name) for name in ("unbroken", "stopped")]
+    unbroken, stopped = map(user.job_of, commands)
+    user.hurry(False)
+    user.wait_for_steps("stopped", stopped, 1)
+    status = [json.loads(line) for line in user.stealthrl("serve status").stdout.splitlines()]
+    show("Shared", status)
+    assert [(row["jobs"], len(row["replicas"])) for row in status] == [(sorted([unbroken, stopped]), 1)] * 2
+
+    user.hosts.client.run(f"ray job stop --address {DASHBOARD} {stopped}")
+    assert user.run_folder("stopped").latest_state().step == user.steps_done("stopped") > 0
+    user.hurry(True)
+    output = commands[0].communicate(timeout=600)[0]
+    assert commands[0].returncode == 0 and f"Step {STEPS}/{STEPS}" in output and "lost" not in output, output
+    assert user.run_folder("unbroken").read_policy() == user.run_folder("battered").read_policy()
+
+
+def test_a_job_resumes_after_ray_down_and_ray_up(user):
+    user.hosts.ray_down()
+    user.hosts.ray_up()
+    done = user.steps_done("stopped")
+    command = user.start_training("stopped", f"--resume --set trainer.max_steps={done + 10}")
+    output = command.communicate(timeout=600)[0]
+    assert command.returncode == 0 and f"after step {done}" in output, output
+    resumed, unbroken = (
+        [{**row, "elapsed_s": 0} for row in user.run_folder(name).metric_rows()] for name in ("stopped", "unbroken")
+    )
+    assert resumed == unbroken[: done + 10]
+
+
+def test_a_local_run_travels_to_paraphrase(user):
+    rewritten = user.stealthrl("paraphrase 'my data.jsonl' --run ../stealthrl/runs/battered")
+    assert [json.loads(line)["id"] for line in rewritten.stdout.splitlines()] == [
+        str(number) for number in range(1, 10)
+    ]
+    assert "untrained" not in rewritten.stderr and "To fetch them" in rewritten.stderr
+
+
+def test_an_autoscaled_detector_idles_to_zero_grows_and_shrinks(user):
+    scaling = f"""--set 'resources={{"{PACED}": {{replicas: 0, max_replicas: 3, idle_s: 10}}}}'"""
+    user.hurry(False)
+    user.stealthrl(f"serve up --config my.yaml {scaling}")
+    counts = []
+
+    def count():
+        counts.append(len(user.replicas()[PACED_NAME]))
+        return counts[-1]
+
+    wait_until(lambda: count() == 0, "no replica")
+    command = user.start_training("load", "--set trainer.max_steps=30")
+    job = user.job_of(command)
+    wait_until(lambda: count() > 1, "more replicas")
+    user.hurry(True)
+    assert user.wait_for_end(job) == "SUCCEEDED", user.job_log(job)
+    wait_until(lambda: count() == 0, "no replica again")
+    show("Replicas over time", "".join(map(str, counts)))
+    assert len(user.replicas()[CLASSIFIER_NAME]) == 1, "what `serve up` started must stay"
+    assert "scales by itself" in user.stealthrl(f"serve scale {PACED} 2", status=2).stderr
+
+
+def test_a_scorer_forced_down_stops_the_job_after_a_checkpoint(user):
+    command = user.start_training(
+        "cut", "--set trainer.max_steps=100000 --set trainer.save_steps=100000 --set deadlines.attempts=2"
+    )
+    user.wait_for_steps("cut", user.job_of(command))
+    user.stealthrl("serve down hf:classifier --force")
+    output = command.communicate(timeout=600)[0]
+    assert command.returncode == 1 and "Error: Scorer 'hf:classifier' stays down" in output, output
+    assert user.run_folder("cut").latest_state().step == user.steps_done("cut")
+    user.stealthrl("serve down")
+    assert user.replicas() == {}
+
+
+def test_serve_deploy_takes_our_config_and_a_killed_jobs_scorers_go(user):
+    # Plain `serve deploy` sends no files, so this scorer is one that every host has installed.
+    installed = "--set reward.custom=difflib:get_close_matches"
+    only_that = f"--config my.yaml {installed} --set reward.detectors=[]"
+    user.hosts.client.run(
+        f"cd project; stealthrl serve config {only_that} > scorers.yaml; serve deploy scorers.yaml -a {DASHBOARD}"
+    )
+    deployed = wait_until(lambda: user.replicas().get("custom"), "the deployed scorer")
+
+    job = user.job_of(user.start_training("killed", installed))
+    wait_until(lambda: len(user.replicas()) == 3, "the job's own scorers")
+    user.signal((user.hosts.head.ip, user.api(f"jobs/{job}")["driver_info"]["pid"]))
+    wait_until(lambda: user.replicas() == {"custom": deployed}, "the leases to expire")
+
+
+def test_no_token_is_in_a_log_or_a_run_folder_and_http_is_on_loopback(user):
+    for host in (user.hosts.head, *user.hosts.workers):
+        found = host.run("grep -rlsF -f ~/.ray/auth_token /tmp/ray/session_*/logs ~/stealthrl-runs ~/.ray", check=False)
+        assert found.stdout == "/home/tester/.ray/auth_token\n"
+    listening = user.hosts.head.run(
+        "ss --no-header --listening --tcp --numeric '( sport = 8265 or sport = 8000 )'"
+    ).stdout
+    assert [line.split()[3] for line in listening.splitlines()] == ["127.0.0.1:8265"]

@@ -1,0 +1,64 @@
+"""Runs `stealthrl` as a user does, and keeps track of the processes that it starts."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+CHECKOUT = Path(__file__).parents[1]
+PROGRAM = Path(sys.executable).with_name("stealthrl")
+
+
+class Command:
+    def __init__(self, *arguments, settings=(), program=(PROGRAM,), environment=None):
+        self._mark = uuid.uuid4().hex
+        overrides = [part for setting in settings for part in ("--set", setting)]
+        self.process = subprocess.Popen(
+            [*program, *arguments, *overrides],
+            cwd=CHECKOUT,
+            # Without SPT_NOENV, Ray's process titles would overwrite the mark.
+            env=os.environ | {"STARTED_BY_TEST": self._mark, "SPT_NOENV": "1"} | (environment or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def wait_for(self, text):
+        seen = ""
+        while text not in seen:
+            line = self.process.stderr.readline()
+            assert line, f"it ended without saying {text!r}:\n{seen}"
+            seen += line
+
+    def finish(self, status=0):
+        try:
+            self.stdout, self.stderr = self.process.communicate(timeout=900)
+        finally:
+            self.process.kill()
+        assert self.process.returncode == status, self.stderr
+        assert "Traceback" not in self.stderr, self.stderr
+        return self
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("STARTED_BY_TEST") == self._mark:
+                    found.append(process)
+        return found
+
+    def end_orphans(self):
+        """After SIGKILL, some of Ray's processes take a minute to notice."""
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def rows(text):
+    return [json.loads(line) for line in text.split("\n") if line]

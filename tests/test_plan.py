@@ -1,0 +1,136 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import transformers
+import yaml
+from huggingface_hub.constants import HF_HOME
+
+from actors import cluster
+from actors.placement import check_placement
+from reward_serving.specs import reward_scorers
+from stealthrl.allocation import Allocation
+from stealthrl.config.loading import load_config
+from stealthrl.config.schema import ACTORS
+from stealthrl.errors import UserError
+from stealthrl.models import hardware, memory
+from stealthrl.models.hub import ModelRef
+from stealthrl_jobs import plan
+from stealthrl_jobs.embedded import ENVIRONMENT
+from tests.commands import CHECKOUT
+
+
+def plan_of(preset, *overrides):
+    config = load_config(preset, overrides)
+    return plan.make_plan(config, ACTORS, reward_scorers(config))
+
+
+@pytest.fixture
+def cards(tmp_path, monkeypatch):
+    """Puts an nvidia-smi on the path that lists cards of the given MiB."""
+
+    def install(*sizes, capability=9.0):
+        lines = "".join(f"echo '{i}, GPU-{i}, {size}, {size - 500}, {capability}'\n" for i, size in enumerate(sizes))
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{lines}")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(plan, "_has_vllm", lambda: True)
+    return install
+
+
+def test_everything_shares_one_card(cards):
+    cards(81559)
+    made = plan_of("gpu")
+    made.check()
+    assert {each.device for each in made.allocations.values()} == {"cuda"}
+    assert all(each.gpus * made.card_gib >= each.memory_gib for each in made.allocations.values())
+    assert 0.5 < sum(each.gpus for each in made.allocations.values()) <= 1
+    assert next(made.describe()).startswith("GPU budget: ")
+
+
+@pytest.mark.parametrize(
+    ("mib", "message"), [(24000, r"lacks GPU \(it needs 2.\d+ and has 1\)"), (12000, "a card has 11.2")]
+)
+def test_a_small_card_is_refused(cards, mib, message):
+    cards(mib)
+    with pytest.raises(UserError, match=message):
+        plan_of("gpu").check()
+
+
+def test_a_card_is_used_unless_hidden_or_declined(cards, monkeypatch):
+    cards(24000)
+    assert plan_of("demo").allocations["learner"].device == "cuda"
+    assert plan_of("demo", "device=cpu").allocations["learner"].device == "cpu"
+    assert plan_of("demo", "resources.scorers.gpus=0").allocations["semantic"].device == "cpu"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert plan_of("demo").allocations["learner"].device == "cpu"
+
+
+def test_vllm_must_be_installed_when_it_is_insisted_on(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    with pytest.raises(UserError, match="vLLM is not installed"):
+        plan_of("demo", "rollout.engine=vllm").check()
+
+
+@pytest.mark.parametrize(("flags", "dtype"), [("avx2 avx512f", "float32"), ("avx2 avx512_bf16", "bfloat16")])
+def test_precision_follows_the_cpu(monkeypatch, flags, dtype):
+    monkeypatch.setattr(hardware, "_read", lambda name: f"flags : {flags}")
+    assert (hardware.resolve_dtype("auto", "cpu"), hardware.resolve_dtype("float32", "cpu")) == (dtype, "float32")
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [(7.5, "float32"), (8.0, "bfloat16")])
+def test_precision_follows_the_card(cards, capability, dtype):
+    cards(16000, capability=capability)
+    assert hardware.resolve_dtype("auto", "cuda") == dtype
+
+
+@pytest.mark.parametrize(("staleness", "threads"), [(0, [12, 12, 2, 2]), (1, [6, 6, 2, 2])])
+def test_stages_that_run_at_once_share_the_cores(monkeypatch, staleness, threads):
+    monkeypatch.setattr("stealthrl.allocation.cores", lambda: 12)
+    allocations = plan_of("demo", f"trainer.max_staleness={staleness}").allocations
+    assert [allocations[name].threads() for name in (*ACTORS, "quality")] == threads
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_parameters_are_counted_from_the_config(name):
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(name, device_map="meta", local_files_only=True)
+    assert memory.model_shape(ModelRef(name)).parameters == pytest.approx(loaded.num_parameters(), rel=0.02)
+
+
+def test_a_fraction_must_fit_one_card_and_a_process_one_host():
+    with pytest.raises(UserError, match="no host with 0.6 GPU left for 'wide'"):
+        check_placement([Allocation("wide", replicas=3, gpus=0.6)], [{"GPU": 2}], "It")
+    with pytest.raises(UserError, match="no host with 1 GPU and 1 scorer"):
+        check_placement([Allocation("picky", gpus=1, custom={"scorer": 1})], [{"GPU": 1}, {"scorer": 1}], "It")
+
+
+def test_the_cluster_preset_fits_the_aws_cluster_once_it_has_grown(monkeypatch):
+    launcher = yaml.safe_load((CHECKOUT / "cluster.yaml").read_text())
+    monkeypatch.setattr(cluster, "_launcher_config", lambda: launcher)
+    hosts = cluster.hosts_fully_grown()
+    assert sum(host["GPU"] for host in hosts) == 10
+    preset = plan_of("cluster")
+    check_placement(list(preset.allocations.values()), hosts, "It")
+    assert all(each.gpus * preset.card_gib >= each.memory_gib for each in preset.allocations.values())
+    with pytest.raises(UserError, match="no host with .* left for"):
+        check_placement(list(plan_of("cluster", "resources.rollout.replicas=5").allocations.values()), hosts, "It")
+
+
+def test_the_gpu_presets_are_placed_on_a_ray_cluster_with_logical_gpus(tmp_path):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+
+    environment = os.environ | ENVIRONMENT | {"HOME": str(tmp_path), "HF_HOME": HF_HOME}
+    output = subprocess.check_output(
+        [sys.executable, "-m", "tests.logical_gpus"], cwd=CHECKOUT, env=environment, text=True
+    )
+    found = json.loads(output.splitlines()[-1])
+
+    assert len(found["gpu"]) == 7 and len({tuple(place[1:]) for place in found["gpu"]}) == 1
+    assert found["cluster on one card"].startswith("Even fully grown, the cluster lacks")
+    assert "GPU (it needs 7.75 and has 1)" in found["cluster on one card"]
+    assert len({tuple(place[1:]) for place in found["cluster"]}) == 8
+    assert all((name in ACTORS) == (group == "trainer") for name, group, _ in found["cluster"])

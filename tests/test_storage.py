@@ -1,0 +1,142 @@
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from stealthrl import luggage
+from stealthrl.config.loading import load_config
+from stealthrl.errors import UserError
+from stealthrl.records import Adapter, LearnerState, Record
+from stealthrl.training.checkpoints import list_checkpoints, load_checkpoint
+from stealthrl.training.resume import check_same_sources, resumed_config
+from stealthrl.training.run_folder import RunFolder
+from stealthrl.training.state import TrainingState
+from stealthrl_jobs import preflight
+from stealthrl_jobs.destination import Destination
+
+CONFIG = load_config(None, ["trainer.keep_checkpoints=2"])
+SOURCES = [Record("a", "One\u2028line, café.", "ai"), Record("b", "Two.", "human", "esl")]
+
+
+def state(step):
+    return TrainingState(
+        LearnerState(Adapter(step, "{}", b"weights %d" % step), b"moments"), (Adapter(step - 1, "{}", b"old"),)
+    )
+
+
+def test_a_checkpoint_is_json_and_safetensors_with_a_format(tmp_path):
+    RunFolder(tmp_path).save(state(3), CONFIG)
+    (path,) = list_checkpoints(tmp_path / "checkpoints")
+    with zipfile.ZipFile(path) as archive:
+        assert {name.rpartition(".")[2] for name in archive.namelist()} == {"json", "safetensors"}
+        header = json.loads(archive.read("state.json"))
+    assert (header["format"], header["sources_seen"], header["schedules"]["kl_beta"]) == (1, 6, 0.001)
+    assert load_checkpoint(path) == state(3)
+
+
+def test_a_damaged_or_newer_checkpoint_is_named(tmp_path):
+    RunFolder(tmp_path).save(state(3), CONFIG)
+    (path,) = list_checkpoints(tmp_path / "checkpoints")
+    path.write_bytes(path.read_bytes().replace(b"weights", b"weighty"))
+    with pytest.raises(UserError, match="step-00000003.zip is damaged"):
+        load_checkpoint(path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("state.json", '{"format": 2}')
+    with pytest.raises(UserError, match="has format 2"):
+        load_checkpoint(path)
+
+
+def test_logs_are_cut_back_to_a_step_past_a_torn_line(tmp_path):
+    folder = RunFolder(tmp_path)
+    for step in (1, 2, 3):
+        folder.log_step({"step": step}, [{"step": step}] * 2)
+    with folder.samples.open("a") as file:
+        file.write('{"step": 4, "te')
+    folder.cut_logs(2)
+    assert folder.metrics.read_text() == '{"step": 1}\n{"step": 2}\n'
+    assert folder.samples.read_text() == '{"step": 1}\n' * 2 + '{"step": 2}\n' * 2
+
+
+def test_resuming_may_lengthen_a_run_but_not_change_it(tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.write_inputs(CONFIG, SOURCES)
+    longer = resumed_config(folder.config, None, ["trainer.max_steps=500", "resources.rollout.replicas=2"])
+    assert (longer.trainer.max_steps, longer.trainer.keep_checkpoints) == (500, 2)
+    with pytest.raises(UserError, match="reward.detectors.1.weight was 1.0 and is now 2.0"):
+        resumed_config(
+            folder.config, None, ["reward.detectors=[roberta-base-openai-detector, {name: fast-detectgpt, weight: 2}]"]
+        )
+    assert folder.read_sources() == SOURCES
+    with pytest.raises(UserError, match="new.jsonl, line 9 differs from .*sources.jsonl, line 2"):
+        check_same_sources(folder.read_sources(), [SOURCES[0], Record("b", "Other.", origin="new.jsonl, line 9")])
+
+
+def test_a_model_folder_that_changed_is_refused(tmp_path, policy):
+    model = str(shutil.copytree(policy, tmp_path / "model"))
+    config = load_config(None, [f"model.name={model}"])
+    pinned = preflight.pin(config, [preflight.policy_model(config)])
+    (tmp_path / "model/model.safetensors").write_bytes(b"other")
+    with pytest.raises(UserError, match="files of model .* differ"):
+        preflight.pin(pinned, [preflight.policy_model(pinned)])
+
+
+def test_two_commands_never_share_a_folder(tmp_path):
+    first, second = Destination(str(tmp_path), resume=False), Destination(str(tmp_path), resume=False)
+    with first.claimed():
+        with pytest.raises(UserError, match="Another command"), second.claimed():
+            pass
+        (tmp_path / "config.yaml").touch()
+    with pytest.raises(UserError, match="already exists"), second.claimed():
+        pass
+
+
+def test_results_at_a_uri_are_mirrored_and_resumed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    uri = (tmp_path / "store/run").as_uri()
+    destination = Destination(uri, resume=False)
+    with destination.claimed():
+        folder = RunFolder(destination.folder)
+        folder.write_inputs(CONFIG, SOURCES)
+        for step in (1, 2, 3):
+            folder.log_step({"step": step}, [])
+            folder.save(state(step), CONFIG)
+            destination.publish()
+    assert [path.name[-5] for path in sorted((tmp_path / "store/run/checkpoints").iterdir())] == ["2", "3"]
+
+    shutil.rmtree(destination.folder)
+    with pytest.raises(UserError, match="already exists"):
+        Destination(uri, resume=False)
+    resumed = RunFolder(Destination(uri, resume=True).folder)
+    assert (resumed.latest_state(), len(resumed.metric_rows())) == (state(3), 3)
+
+
+def test_a_jobs_relative_out_is_a_lasting_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    destination = Destination("my run", resume=False)
+    assert destination.folder == tmp_path / "stealthrl-runs/my run"
+    assert "ray rsync-down" in destination.how_to_fetch()
+
+
+def test_luggage_is_found_under_its_own_name_and_joined_from_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(luggage, "PIECE_BYTES", 10)
+    laptop, scratch = tmp_path / "laptop", tmp_path / "scratch"
+    contents = {"rows.jsonl": b"small", "model/weights": b"0123456789" * 2 + b"end", "model/config": b"{}"}
+    for name, content in contents.items():
+        (laptop / name).parent.mkdir(parents=True, exist_ok=True)
+        (laptop / name).write_bytes(content)
+    scratch.mkdir()
+    packed = luggage.Luggage(scratch)
+    packed.add(str(laptop / "rows.jsonl"))
+    packed.add(str(laptop / "model"), (laptop / "model").iterdir())
+    shutil.rmtree(laptop)
+
+    monkeypatch.chdir(packed.working_dir)
+    monkeypatch.syspath_prepend(scratch)
+    assert len(packed.pieces) == 2
+    assert luggage.locate(str(laptop / "rows.jsonl")).read_bytes() == b"small"
+    assert {file.name: file.read_bytes() for file in luggage.locate(str(laptop / "model")).iterdir()} == {
+        "weights": contents["model/weights"],
+        "config": b"{}",
+    }
