@@ -85,13 +85,14 @@ head_setup_commands:
 # Even with usage stats off Ray reports that they are off, hence the dead address.
 # `ray job stop` waits a minute, not three seconds, so that the job can save a checkpoint.
 # The autoscaler is the one that configs/cluster/on_prem.yaml needs, and so the one that the tests run.
+# Serve packs replicas, as the placement check does: spread, their fractions would each take a card from training.
 head_start_ray_commands:
   - *pin_image
   - ray stop
   - >-
     ulimit -n 65536; unset OMP_NUM_THREADS;
     RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
-    RAY_JOB_STOP_WAIT_TIME_S=60 RAY_enable_autoscaler_v2=0
+    RAY_JOB_STOP_WAIT_TIME_S=60 RAY_enable_autoscaler_v2=0 RAY_SERVE_USE_PACK_SCHEDULING_STRATEGY=1
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:

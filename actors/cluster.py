@@ -10,14 +10,19 @@ from actors.placement import Resources
 
 
 def hosts_fully_grown() -> list[Resources]:
+    """In a cluster that grows, the head comes first."""
     launcher = _launcher_config()
-    if _lists_its_hosts(launcher) or "available_node_types" not in launcher:
+    if max_workers() is None:
         return _live_hosts()
-    hosts: list[Resources] = []
-    for name, node_type in launcher["available_node_types"].items():
-        workers = min(node_type.get("max_workers", 0), launcher["max_workers"])
-        hosts += [node_type["resources"]] * (workers + (name == launcher["head_node_type"]))
-    return hosts
+    node_types = launcher["available_node_types"]
+    workers = [kind["resources"] for kind in node_types.values() for _ in range(min(kind.get("max_workers", 0), 4096))]
+    return [node_types[launcher["head_node_type"]]["resources"], *workers]
+
+
+def max_workers() -> int | None:
+    """The cap on workers of all types together, or None for a cluster that does not grow."""
+    launcher = _launcher_config()
+    return None if _lists_its_hosts(launcher) else launcher.get("max_workers")
 
 
 def hosts_yet_to_join() -> int:

@@ -30,13 +30,21 @@ class _Host:
         return True
 
 
-def check_placement(allocations: Sequence[Allocation], hosts: Sequence[Resources], site: str) -> None:
+def check_placement(
+    allocations: Sequence[Allocation], hosts: Sequence[Resources], site: str, max_workers: int | None = None
+) -> None:
+    """The first host is the head. `max_workers` is how many of the others can run at once."""
     remaining = [_Host(resources) for resources in hosts]
+    used = set()
     choosiest_first = sorted(allocations, key=lambda a: (bool(a.custom), a.gpus, a.cpus), reverse=True)
     for allocation in choosiest_first:
         for _ in range(allocation.needed):
-            if not any(host.take(_request(allocation)) for host in remaining):
+            index = next((index for index, host in enumerate(remaining) if host.take(_request(allocation))), None)
+            if index is None:
                 raise UserError(_what_is_missing(allocation, allocations, hosts, site))
+            used.add(index)
+    if max_workers is not None and (workers := len(used - {0})) > max_workers:
+        raise UserError(f"{site} lacks workers (it needs {workers}, and its max_workers is {max_workers}).")
 
 
 def _request(allocation: Allocation) -> Resources:

@@ -30,7 +30,7 @@ class RolloutActor(_Shell):
     def load(self, config: Config) -> str:
         from actors.engines.choice import start_engine
 
-        self._engine = start_engine(config, self._allocation.device, self._allocation.gpus)
+        self._engine = start_engine(config, self._allocation.device)
         return self._engine.name
 
     def sample(self, prompts: list[Prompt], adapter: Adapter | None) -> list[Group]:

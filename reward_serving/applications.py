@@ -12,6 +12,7 @@ from ray.serve._private.common import DeploymentID
 from ray.serve.context import _get_global_client
 
 from reward_serving.deployment import DEPLOYMENT, Service, bind
+from stealthrl.allocation import Allocation
 from stealthrl.errors import RunError, UserError
 
 CONTROL_TIMEOUT_S = 120.0
@@ -38,6 +39,13 @@ def running() -> dict[str, dict[str, Any]]:
 
 def replicas(application: dict[str, Any]) -> list[dict[str, Any]]:
     return application["deployments"].get(DEPLOYMENT, {}).get("replicas", [])
+
+
+def allocation(name: str, application: dict[str, Any], count: int) -> Allocation:
+    """What `count` replicas of a running scorer would ask of Ray."""
+    asked = application["deployments"][DEPLOYMENT]["deployment_config"]["ray_actor_options"]
+    cpus, gpus = asked.get("num_cpus") or 0, asked.get("num_gpus") or 0
+    return Allocation(name, count, cpus=cpus, gpus=gpus, custom=asked.get("resources") or {})
 
 
 def set_replicas(application: str, count: int) -> None:

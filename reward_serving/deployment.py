@@ -6,7 +6,7 @@ import math
 import os
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import TypeAdapter
 from ray import serve
@@ -15,6 +15,7 @@ from reward_serving.scorers.scorer import Scorer
 from reward_serving.specs import ScorerSpec
 from stealthrl.allocation import Allocation
 from stealthrl.data.reader import MAX_TEXT_CHARACTERS
+from stealthrl.errors import RunError, one_line
 from stealthrl.records import Pair, Score
 
 DEPLOYMENT = "scorer"
@@ -55,15 +56,21 @@ class ScorerReplica:
     async def _score_batch(self, requests: list[list[Pair]]) -> list[list[Score]]:
         pairs = [pair for request in requests for pair in request]
         # In a thread, so that the replica still answers Serve while it works.
-        watchdog = asyncio.get_running_loop().call_later(self._deadline_s, _give_up)
-        scores = iter(await asyncio.to_thread(self._scorer.score, pairs))
+        watchdog = asyncio.get_running_loop().call_later(self._deadline_s, _give_up, "A batch missed its deadline.")
+        scores = iter(await asyncio.to_thread(self._score_or_give_up, pairs))
         watchdog.cancel()
         return [list(islice(scores, len(request))) for request in requests]
 
+    def _score_or_give_up(self, pairs: list[Pair]) -> list[Score]:
+        try:
+            return self._scorer.score(pairs)
+        except (RunError, SystemExit) as error:
+            _give_up(one_line(error))
 
-def _give_up() -> None:
-    """A thread cannot be stopped, and Serve takes its replica for healthy. Serve does replace one that exits."""
-    logging.getLogger("ray.serve").error("A batch took longer than deadlines.score_s. This replica exits.")
+
+def _give_up(reason: str) -> NoReturn:
+    """Serve takes a replica with a stuck thread or a broken device for healthy. It does replace one that exits."""
+    logging.getLogger("ray.serve").error("This replica exits. %s", reason)
     os._exit(1)
 
 

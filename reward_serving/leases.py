@@ -14,6 +14,7 @@ from typing import Any
 import ray
 from ray import serve
 from ray.exceptions import ActorDiedError, GetTimeoutError, RayActorError
+from ray.experimental import internal_kv
 
 from reward_serving import applications
 from reward_serving.applications import CONTROL_TIMEOUT_S
@@ -32,7 +33,7 @@ class Keeper:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._expiries: dict[str, float] = {}
-        self._stays = False
+        self._stay_key = f"{NAMESPACE}/stays/{service.application}"  # In Ray's store, to outlast a restart.
         # After a restart, the jobs need a moment to renew their leases.
         self._first_sweep = time.monotonic() + LEASE_S
         threading.Thread(target=_sweep_forever, args=[ray.get_runtime_context().current_actor], daemon=True).start()
@@ -52,14 +53,15 @@ class Keeper:
 
     def stay(self, service: Service) -> None:
         """From now on the scorer runs with these resources, used or not."""
-        self._stays = True
+        internal_kv._internal_kv_put(self._stay_key, "")
         if service != self._service:
             self._service = service
             applications.deploy([service])
 
     def usage(self) -> tuple[list[str], bool]:
         """The jobs that hold a lease, and whether the scorer stays without any."""
-        return sorted(job for job, expiry in self._expiries.items() if expiry > time.monotonic()), self._stays
+        jobs = sorted(job for job, expiry in self._expiries.items() if expiry > time.monotonic())
+        return jobs, internal_kv._internal_kv_exists(self._stay_key)
 
     def sweep(self) -> None:
         if time.monotonic() > self._first_sweep:
@@ -69,6 +71,7 @@ class Keeper:
         """Returns the jobs that are in the way. Otherwise the keeper ends, without an answer."""
         jobs, _ = self.usage()
         if force or not jobs:
+            internal_kv._internal_kv_del(self._stay_key)
             if self._service.application in applications.running():
                 serve.delete(self._service.application)
             ray.actor.exit_actor()

@@ -1,15 +1,18 @@
 """Finds the user's own `module:callable`."""
 
+import ast
 import importlib
 import importlib.util
-import modulefinder
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from stealthrl.errors import UserError, one_line
+
+# Every host has these. A copy of a part of one would hide the whole.
+_OUR_PACKAGES = {"stealthrl", "learner", "reward_serving", "actors", "stealthrl_jobs"}
 
 
 def load_callable(target: str) -> Callable[..., Any]:
@@ -26,35 +29,53 @@ def load_callable(target: str) -> Callable[..., Any]:
 
 def source_files(target: str) -> dict[Path, Path]:
     """The module, or its whole package, and what it imports from beside it: each file by its path on `sys.path`."""
-    module = target.partition(":")[0]
-    top = module.partition(".")[0]
+    top = target.partition(":")[0].partition(".")[0]
     _search_working_folder()
-    spec = importlib.util.find_spec(top) if top else None
-    if spec is None:
+    location = _find(top)
+    if location is None:
         raise UserError(f"Cannot load '{target}': no module '{top}' is in the working folder or installed.")
-    location = Path(next(iter(spec.submodule_search_locations or []), spec.origin or ""))
-    root = location.parent
-    files = {path for path in (location, *location.rglob("*")) if path.is_file()}
-    if not is_installed(location):
-        finder = modulefinder.ModuleFinder(path=[str(root)])
-        for file in [path for path in files if path.suffix == ".py"]:
-            try:
-                finder.run_script(str(file))
-            except SyntaxError as error:
-                raise UserError(f"Cannot load '{target}'. {one_line(error)}") from None
-            except (ImportError, AttributeError):
-                continue  # It cannot follow a script's relative imports or a namespace package.
-        files |= {Path(name) for found in finder.modules.values() if (name := vars(found)["__file__"])}
-    relative = {path.relative_to(root): path for path in files}
-    return {name: path for name, path in relative.items() if not any(map(_is_litter, name.parts))}
+
+    files: dict[Path, Path] = {}
+    waiting, seen = [location], {top, *_OUR_PACKAGES}
+    while waiting:
+        for file in _files_of(waiting.pop()):
+            files[file.relative_to(location.parent)] = file
+            if file.suffix == ".py" and not is_installed(file):
+                names = set(_imported_names(file)) - seen
+                seen |= names
+                waiting += [found for name in names if (found := _find(name)) and found.parent == location.parent]
+    return files
 
 
 def is_installed(path: Path) -> bool:
     return any(path.is_relative_to(sysconfig.get_path(kind)) for kind in ("purelib", "platlib", "stdlib"))
 
 
-def _is_litter(name: str) -> bool:
-    return name == "__pycache__" or name.startswith(".")
+def _find(name: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:
+        return None
+    return Path(next(iter(spec.submodule_search_locations or []), spec.origin or "")) if spec else None
+
+
+def _files_of(location: Path) -> Iterator[Path]:
+    for path in (location, *location.rglob("*")):
+        parts = path.relative_to(location).parts
+        if path.is_file() and not any(part == "__pycache__" or part.startswith(".") for part in parts):
+            yield path
+
+
+def _imported_names(file: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(file.read_bytes(), str(file))
+    except SyntaxError as error:
+        raise UserError(f"{file}, line {error.lineno}: {error.msg}.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
 
 
 def _search_working_folder() -> None:

@@ -18,8 +18,8 @@ class Allocation:
     cpus: float = 0.0
     gpus: float = 0.0
     custom: dict[str, float] = field(default_factory=dict)
-    memory_gib: float = 0.0  # An estimate, on its device.
-    busy_processes: int = 1  # How many work at once while it does, itself included.
+    memory_gib: float = field(default=0.0, compare=False)  # An estimate, on its device.
+    busy_processes: int = field(default=1, compare=False)  # How many work while it does, itself included.
 
     @property
     def device(self) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -19,11 +20,16 @@ def read_text(name: str, max_bytes: int, encoding: str | None = None) -> str:
         if path.stat().st_size > max_bytes:
             raise UserError(f"{name} is over the limit of {max_bytes // 2**20} MiB.")
         raw = path.read_bytes()
-        return raw.decode(encoding or chardet.detect(raw, max_bytes=max_bytes)["encoding"] or "utf-8")
+        # Those two are plain ASCII with escapes, which ordinary text can hold by chance.
+        found = encoding or chardet.detect(raw, max_bytes=max_bytes, exclude_encodings=["hz", "utf-7"])["encoding"]
+        text = raw.decode(found or "utf-8")
     except OSError as error:
         raise UserError(f"Cannot read {name}: {error.strerror}.") from None
     except (UnicodeError, LookupError) as error:
         raise UserError(f"{name} is not text in a known encoding ({error}). For data, set data.encoding.") from None
+    if found and not encoding and not found.lower().startswith(("utf", "ascii")):
+        logging.getLogger("stealthrl").warning("%s is not UTF-8, so it was read as %s.", name, found)
+    return text
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -6,6 +6,7 @@ what does not fit there goes in pieces, each a package on `sys.path`, and is joi
 
 import hashlib
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -18,11 +19,15 @@ MANIFEST = Path("stealthrl-luggage.json")
 PIECE_BYTES = 64 * 2**20
 
 
+def expand_home(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own method raises on an unknown user.
+
+
 def locate(name: str) -> Path:
     """Where this host has the file or folder that the user called `name`."""
     entry = json.loads(MANIFEST.read_bytes()).get(name) if MANIFEST.exists() else None
     if entry is None:
-        return Path(name).expanduser()
+        return expand_home(name)
     for file, pieces in entry["pieces"].items():
         if not Path(file).exists():
             _join(pieces, Path(file))

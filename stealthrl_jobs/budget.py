@@ -19,16 +19,20 @@ _GPU_BATCH_SIZE = 64
 
 
 def allocate(
-    config: Config, actors: Sequence[str], scorers: Sequence[ScorerSpec], card_gib: float | None
+    config: Config,
+    actors: Sequence[str],
+    scorers: Sequence[ScorerSpec],
+    actor_card_gib: float | None,
+    scorer_card_gib: float | None,
 ) -> dict[str, Allocation]:
-    """Without `card_gib`, only what the config itself puts on a GPU goes there."""
+    """Without a card's size, only what the config itself puts on a GPU goes there."""
     detectors = [detector.name for detector in config.reward.detectors]
     known = [*ACTORS, "scorers", "semantic", "quality", "custom", *detectors]
     if unknown := next((name for name in config.resources if name not in known), None):
         raise UserError(f"Unknown config key 'resources.{unknown}'. {suggest(unknown, known)}")
 
-    allocations = [_allocate(config, name, None, card_gib) for name in actors]
-    allocations += [_allocate(config, spec.name, spec, card_gib) for spec in scorers]
+    allocations = [_allocate(config, name, None, actor_card_gib) for name in actors]
+    allocations += [_allocate(config, spec.name, spec, scorer_card_gib) for spec in scorers]
     return {
         allocation.name: replace(allocation, busy_processes=_busy_beside(allocation, allocations, config))
         for allocation in allocations

@@ -31,7 +31,7 @@ def train(
     out: Out = None,
     config: ConfigName = None,
     overrides: Overrides = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Checks all, prints the config and budget, and stops.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Prints the config and the budget, and stops.")] = False,
     resume: Resume = False,
     address: Address = None,
 ) -> None:

@@ -1,6 +1,7 @@
 """Where a command's results go: a folder that nothing overwrites, and perhaps a URI that mirrors it."""
 
 import fcntl
+import hashlib
 import os
 import secrets
 import shlex
@@ -10,7 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stealthrl.errors import UserError
+from stealthrl.errors import RunError, UserError
+from stealthrl.luggage import expand_home
+from stealthrl_jobs.console import warn
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.mirror import Mirror, is_uri
 
@@ -19,7 +22,7 @@ HEAD_RESULTS = Path("~/stealthrl-runs")
 
 def lasting_path(name: str) -> Path:
     """A job's working folder is a cache that Ray evicts, so there a relative path is one in the head's results."""
-    path = Path(name).expanduser()
+    path = expand_home(name)
     return HEAD_RESULTS.expanduser() / path if in_job() else path
 
 
@@ -47,14 +50,14 @@ class Destination:
         """Makes the folder, and keeps other commands out of it."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.folder, os.O_RDONLY)
+            descriptor = os.open(self._lock_path(), os.O_RDONLY)
         except OSError as error:
             raise UserError(f"Cannot write to {self.folder}: {error.strerror}.") from None
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise UserError(f"Another command is writing to {self.folder}.") from None
+                raise UserError(f"Another command is writing to {self.name}.") from None
             self._refuse_to_overwrite()
             yield
         finally:
@@ -65,10 +68,18 @@ class Destination:
         if not self.resume:
             for path in self.folder.iterdir():
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+            self.publish()
 
     def publish(self) -> None:
         if self._mirror:
             self._mirror.upload(self.folder)
+
+    def try_to_publish(self) -> None:
+        """A store that is away for a moment should not end the work. The next upload catches up."""
+        try:
+            self.publish()
+        except RunError as error:
+            warn(str(error))
 
     def how_to_fetch(self) -> str | None:
         if self._mirror:
@@ -77,6 +88,14 @@ class Destination:
             paths = shlex.join([f"{self.folder}/", f"runs/{self.folder.name}/"])
             return f"The results are on the head. To fetch them: mkdir -p runs && ray rsync-down cluster.yaml {paths}"
         return None
+
+    def _lock_path(self) -> Path:
+        """Each command has its own local copy of a URI, so their lock is a file named after the URI."""
+        if self._mirror is None:
+            return self.folder
+        lock = self.folder.with_name(f".{hashlib.sha256(self.name.rstrip('/').encode()).hexdigest()[:16]}.lock")
+        lock.touch()
+        return lock
 
     def _refuse_to_overwrite(self) -> None:
         taken = self.folder.is_file() or any(self.folder.glob("*")) or (self._mirror and self._mirror.exists())

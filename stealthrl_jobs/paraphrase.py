@@ -33,6 +33,7 @@ def paraphrase(
 ) -> None:
     config, adapter = load_policy(run, config_name, overrides)
     records = read_records(file, config.data.encoding)
+    preflight.check_quickly([], records)
     destination = Destination(out, resume) if out or resume or in_job() else None
     plan = make_plan(config, ["rollout"], scorers=[])
     plan.check()
@@ -46,7 +47,7 @@ def paraphrase(
         def keep(rows: list[Row]) -> None:
             if destination:
                 append_rows(destination.folder / "rewrites.jsonl", rows)
-                destination.publish()
+                destination.try_to_publish()
             for row in rows:
                 emit(row)
             done.extend(rows)
@@ -55,6 +56,8 @@ def paraphrase(
         if remaining := records[len(done) :]:
             with plan.ray(logs=destination.folder / "logs" if destination else None):
                 run_until_signal(_rewrite(plan, remaining, adapter, keep))
+        if destination:
+            destination.publish()
     if cut_off := sum(row["finish_reason"] == "length" for row in done):
         warn(f"{cut_off} of the rewrites were cut off at rollout.max_new_tokens; their finish_reason is 'length'.")
     if destination:
@@ -88,9 +91,12 @@ def _open(destination: Destination, config: Config, adapter: Adapter | None, rec
     config = config.model_copy(update={"revisions": {**config.revisions, "adapter": adapter.id if adapter else "none"}})
     stored, rewrites = destination.folder / "config.yaml", destination.folder / "rewrites.jsonl"
     if destination.resume:
+        if not rewrites.exists():
+            raise UserError(f"There is nothing to resume in {destination.name}: it has no {rewrites.name}.")
         check_same_config(load_config(str(stored)), config)
-    write_atomically(stored, dump_config(config).encode())
     rewrites.touch()
+    write_atomically(stored, dump_config(config).encode())
+    destination.publish()
     found = list(read_rows(rewrites))
     done = [row for row, _ in found]
     if [(row["id"], row["source"]) for row in done] != [(row.id, row.text) for row in records[: len(done)]]:

@@ -14,7 +14,7 @@ from stealthrl.config.schema import Config
 from stealthrl.errors import UserError
 from stealthrl.models import hardware
 from stealthrl_jobs.budget import allocate
-from stealthrl_jobs.console import say
+from stealthrl_jobs.console import say, warn
 from stealthrl_jobs.embedded import embedded_ray
 from stealthrl_jobs.job import in_job, join_cluster
 
@@ -29,15 +29,20 @@ class Plan:
     allocations: dict[str, Allocation]
     hosts: Sequence[Resources]
     card_gib: float | None
+    max_workers: int | None = None
+
+    def check_placement(self) -> None:
+        for name, each in self.allocations.items():
+            if each.gpus and self.card_gib and each.memory_gib > self.card_gib:
+                raise UserError(
+                    f"'{name}' needs about {each.memory_gib:.1f} GiB, and a card has {self.card_gib:.1f}. Choose a "
+                    "smaller model, or lower trainer.microbatch_tokens. On a cluster, gpu_memory_gib is a card's size."
+                )
+        site = "Even fully grown, the cluster" if in_job() else "This machine"
+        check_placement(list(self.allocations.values()), self.hosts, site, self.max_workers)
 
     def check(self) -> None:
-        allocations = list(self.allocations.values())
-        if too_large := next((allocation for allocation in allocations if allocation.gpus > 1), None):
-            raise UserError(
-                f"'{too_large.name}' needs about {too_large.memory_gib:.1f} GiB, and a card has {self.card_gib:.1f}. "
-                "Choose a smaller model, or lower trainer.microbatch_tokens."
-            )
-        check_placement(allocations, self.hosts, "Even fully grown, the cluster" if in_job() else "This machine")
+        self.check_placement()
         if in_job():
             return
         if (needed := self._gib_on("cpu") + _RAY_GIB) > (present := hardware.memory_gib()):
@@ -78,15 +83,24 @@ def make_plan(config: Config, actors: Sequence[str], scorers: Sequence[ScorerSpe
 
 def _plan_for_this_machine(config: Config, actors: Sequence[str], scorers: Sequence[ScorerSpec]) -> Plan:
     cards = hardware.gpus()
-    card_gib = None
-    if config.device == "cuda" or (config.device == "auto" and cards):
-        card_gib = min((card.free_gib for card in cards), default=config.gpu_memory_gib or _ASSUMED_CARD_GIB)
-    host = {"CPU": hardware.cores(), "GPU": len(cards)}
-    return Plan(config, allocate(config, actors, scorers, card_gib), [host], card_gib)
+    hosts = [{"CPU": hardware.cores(), "GPU": len(cards)}]
+    card_gib = min((card.free_gib for card in cards), default=config.gpu_memory_gib or _ASSUMED_CARD_GIB)
+    if config.device == "cuda":
+        return Plan(config, allocate(config, actors, scorers, card_gib, card_gib), hosts, card_gib)
+    if config.device == "auto" and cards:
+        for scorer_card_gib, moved in ((card_gib, "the scorers run"), (None, "everything runs")):
+            plan = Plan(config, allocate(config, actors, scorers, card_gib, scorer_card_gib), hosts, card_gib)
+            needed = sum(each.gpus * each.needed for each in plan.allocations.values())
+            if needed <= len(cards) and all(each.gpus <= 1 for each in plan.allocations.values()):
+                return plan
+            warn(
+                f"This needs {needed:.2f} cards of {card_gib:.0f} GiB, so {moved} on the CPU. device=cuda forbids that."
+            )
+    return Plan(config, allocate(config, actors, scorers, None, None), hosts, None)
 
 
 def _plan_for_cluster(config: Config, actors: Sequence[str], scorers: Sequence[ScorerSpec]) -> Plan:
-    from actors.cluster import hosts_fully_grown, hosts_yet_to_join
+    from actors.cluster import hosts_fully_grown, hosts_yet_to_join, max_workers
 
     join_cluster()
     deadline = time.monotonic() + min(_JOIN_WAIT_S, config.deadlines.start_s)
@@ -94,9 +108,9 @@ def _plan_for_cluster(config: Config, actors: Sequence[str], scorers: Sequence[S
         hosts = hosts_fully_grown()
         uses_gpus = config.device == "cuda" or (config.device == "auto" and any(host.get("GPU") for host in hosts))
         card_gib = (config.gpu_memory_gib or _ASSUMED_CARD_GIB) if uses_gpus else None
-        plan = Plan(config, allocate(config, actors, scorers, card_gib), hosts, card_gib)
+        plan = Plan(config, allocate(config, actors, scorers, card_gib, card_gib), hosts, card_gib, max_workers())
         try:
-            plan.check()
+            plan.check_placement()
         except UserError:
             if (absent := hosts_yet_to_join()) and time.monotonic() < deadline:
                 say(f"Waiting for {absent} more of the cluster's hosts to join.")

@@ -1,8 +1,8 @@
-"""Pins a config's models, and warns of settings that will not do what they seem to."""
+"""What is done before Ray starts: checks, pinning and downloading models, and warnings about settings."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from reward_serving.specs import ScorerSpec
+from reward_serving.specs import ScorerSpec, check_spec
 from stealthrl.config.schema import Config
 from stealthrl.errors import UserError
 from stealthrl.models.hub import ModelRef, fetch
@@ -33,16 +33,23 @@ def download(models: Iterable[ModelRef]) -> None:
         fetch(model)
 
 
+def check_quickly(scorers: Sequence[ScorerSpec], sources: Sequence[Record] = ()) -> None:
+    for spec in scorers:
+        check_spec(spec)
+    if blank := next((source for source in sources if not source.text.strip()), None):
+        raise UserError(f"{blank.origin}: the text is empty, so there is nothing to rewrite.")
+
+
 def prepare(config: Config, scorers: Sequence[ScorerSpec], sources: Sequence[Record]) -> Config:
     """The checks that take seconds or downloads. Returns the config with its models pinned."""
     models = [policy_model(config), *scorer_models(scorers)]
     config = pin(config, models)
-    if not in_job():  # On a cluster, each host gets what it needs.
-        download(ModelRef.of(model.name, config) for model in models)
 
     from stealthrl.models.chat import Chat
 
     Chat(config).check_sources(sources)
+    if not in_job():  # On a cluster, each host gets what it needs.
+        download(ModelRef.of(model.name, config) for model in models)
     return config
 
 
@@ -50,14 +57,16 @@ def training_warnings(config: Config, sources: Sequence[Record]) -> Iterator[str
     reward, trainer = config.reward, config.trainer
     if reward.fairness_weight and not any(source.group == "esl" for source in sources):
         yield "reward.fairness_weight is above 0, but no source has the group 'esl', so that term is 0."
+    if reward.detector_weight and not reward.detectors:
+        yield "reward.detector_weight is above 0, but reward.detectors is empty."
     if trainer.gamma < 1 and (horizon := 1 / (1 - trainer.gamma)) < config.rollout.max_new_tokens:
         yield (
             f"trainer.gamma has a horizon of {horizon:.0f} tokens, and completions take up to "
             f"{config.rollout.max_new_tokens}. Their first tokens will learn nothing."
         )
     if not reward.normalize_terms:
-        for key in ("detector_zscore", "semantic_min", "quality_min"):
-            if getattr(reward, key) not in (False, type(reward).model_fields[key].default):
+        for key in ("semantic_min", "quality_min"):
+            if getattr(reward, key) != type(reward).model_fields[key].default:
                 yield f"reward.{key} is ignored, as reward.normalize_terms is false."
     for detector in reward.detectors:
         has_own_models = detector.model or detector.sampling_model

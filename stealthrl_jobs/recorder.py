@@ -31,7 +31,6 @@ class Recorder:
 
     def begin(self) -> None:
         self._progress = Progress(self._config.trainer.max_steps)
-        self._destination.publish()
 
     def record(self, result: StepResult) -> None:
         samples = list(_sample_rows(result))
@@ -48,7 +47,7 @@ class Recorder:
         self._state = result.state
         if result.state.step % self._config.trainer.save_steps == 0:
             self._folder.save(result.state, self._config)
-            self._destination.publish()
+            self._destination.try_to_publish()
         self._progress.show(metrics, max(scored, key=lambda sample: sample["reward"]))
         if failures := [sample["failure"] for sample in samples if sample["reward"] is None]:
             warn(f"{len(failures)} of the step's samples could not be scored and were left out. {failures[0]}")
@@ -57,7 +56,7 @@ class Recorder:
         """Saves the last whole step, however training ended."""
         if self._state is not None:
             self._folder.save(self._state, self._config)
-            self._destination.publish()  # Before the report: a stopped job may have only seconds left.
+            self._destination.try_to_publish()  # Before the report: a stopped job may have only seconds left.
             write_report(self._folder, self._config)
             self._destination.publish()
 

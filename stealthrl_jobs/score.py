@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from reward_serving.scorers.scorer import Scorer
-from reward_serving.specs import check_spec, detector_spec
+from reward_serving.specs import detector_spec
 from stealthrl.config.loading import validate
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_records
@@ -28,8 +28,7 @@ def score(file: str, names: Sequence[str], config: Config) -> None:
     if not specs:
         raise UserError("Name a detector with --detector.")
     records = read_records(file, config.data.encoding)
-    for spec in specs:
-        check_spec(spec)
+    preflight.check_quickly(specs)
     device = "cuda" if config.device != "cpu" and gpus() else "cpu"
     if config.device not in ("auto", device):
         raise UserError("device is cuda, but this machine has no NVIDIA GPU.")

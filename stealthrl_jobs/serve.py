@@ -5,11 +5,13 @@ from typing import Any
 import ray
 import yaml
 
+from actors.cluster import hosts_fully_grown, max_workers
+from actors.placement import check_placement
 from reward_serving import applications
 from reward_serving.applications import CONTROL_TIMEOUT_S, wait_until_ready
 from reward_serving.deployment import serve_config
 from reward_serving.leases import find_keeper, leased, take_down
-from reward_serving.specs import check_spec, reward_scorers, slug
+from reward_serving.specs import reward_scorers, slug
 from stealthrl.config.schema import Config
 from stealthrl.errors import UserError, suggest
 from stealthrl_jobs import preflight
@@ -61,6 +63,8 @@ def scale(name: str, count: int) -> None:
     application = _find(name, running)
     if not running[application]["external_scaler_enabled"]:
         raise UserError(f"'{name}' scales by itself. Change its `resources` in the config, and run `serve up` again.")
+    wanted = applications.allocation(name, running[application], count)
+    check_placement([wanted], hosts_fully_grown(), "Even fully grown, the cluster", max_workers())
     applications.set_replicas(application, count)
     say(f"Scaling {application} to {count}. `stealthrl serve status` shows the replicas as they come and go.")
 
@@ -86,8 +90,7 @@ def print_serve_config(config: Config) -> None:
 
 def _plan(config: Config) -> Plan:
     scorers = reward_scorers(config)
-    for spec in scorers:
-        check_spec(spec)
+    preflight.check_quickly(scorers)
     return make_plan(preflight.pin(config, preflight.scorer_models(scorers)), [], scorers)
 
 

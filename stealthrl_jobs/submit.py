@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import shlex
 import sys
 import tempfile
@@ -34,11 +35,12 @@ def submit(
     with tempfile.TemporaryDirectory() as scratch:
         luggage = Luggage(Path(scratch))
         _pack(luggage, files, models, scorers, run)
-        runtime_env = {
+        runtime_env: dict[str, Any] = {
             "working_dir": str(luggage.working_dir),
-            "py_modules": [str(piece) for piece in luggage.pieces],
             "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_WAIT_S)},
         }
+        if luggage.pieces:  # Ray fails on an empty list.
+            runtime_env["py_modules"] = [str(piece) for piece in luggage.pieces]
         # Our own folder comes last in PATH, for a Ray that was started here from an environment not activated.
         command = (
             f'PATH="$PATH":{shlex.quote(str(Path(sys.executable).parent))} exec stealthrl {shlex.join(sys.argv[1:])}'
@@ -70,6 +72,8 @@ def _connect(address: str) -> Any:
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
+    for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # Ray's client would prefer them to the address given.
+        os.environ.pop(name, None)
     logging.disable(logging.INFO)
     try:
         return JobSubmissionClient(address)

@@ -1,10 +1,10 @@
-"""`stealthrl train`. Everything that can be refused is checked first, before Torch or Ray is imported."""
+"""`stealthrl train`. The quick checks come first, before Torch or Ray is imported."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reward_serving.specs import check_spec, reward_scorers
+from reward_serving.specs import reward_scorers
 from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import ACTORS, Config
 from stealthrl.data.reader import SAMPLE, read_records
@@ -30,8 +30,7 @@ def train(
     scorers = reward_scorers(config)
     if not scorers:
         raise UserError("No term of the reward has both a weight and a scorer, so there is nothing to learn.")
-    for spec in scorers:
-        check_spec(spec)
+    preflight.check_quickly(scorers, sources)
     plan = make_plan(config, ACTORS, scorers)
     if dry_run:
         print(dump_config(config), f"# {len(sources)} sources.", *(f"# {line}" for line in plan.describe()), sep="\n")
@@ -60,9 +59,12 @@ def _sources(config: Config, data: Sequence[str], resumed: RunFolder | None) -> 
 def _run(plan: Plan, sources: list[Record], destination: Destination, started_at: float) -> None:
     folder = RunFolder(destination.folder)
     state = folder.latest_state()
+    if state is None and folder.adapter.exists():
+        raise UserError(f"{destination.name} has an adapter but no checkpoint to go on from. Choose another --out.")
     if state and state.step > plan.config.trainer.max_steps:
         raise UserError(f"The run is at step {state.step} already, which is past trainer.max_steps.")
     folder.write_inputs(plan.config, sources)
+    destination.publish()
     say(f"Resuming {destination.name} after step {state.step}." if state else f"Starting a run in {destination.name}.")
     try:
         with plan.ray(logs=folder.path / "logs"):
@@ -75,5 +77,5 @@ def _run(plan: Plan, sources: list[Record], destination: Destination, started_at
         elif isinstance(error, UserError):
             destination.abandon()
         raise
-    say(destination.how_to_fetch() or f"The adapter is in {folder.path / 'adapter'}.")
+    say(destination.how_to_fetch() or f"The adapter is in {folder.adapter}.")
     say(f"Report: {folder.report.absolute()}", "bold green")

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from hypothesis import settings
 
 from tests import tiny
@@ -10,6 +11,7 @@ from tests import tiny
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+transformers.logging.disable_progress_bar()
 
 
 @pytest.fixture(scope="session")

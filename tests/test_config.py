@@ -68,6 +68,7 @@ def test_yaml_as_people_type_and_save_it(tmp_path, encoding):
         ("reward: {detectors: [{name: fast-detectgpt, wieght: 2}]}", r"detectors.\*.weight'\?"),
         ("reward: {detectors: [fastdetectgpt]}", r"Did you mean 'fast-detectgpt'\?"),
         ("reward: {detectors: [fast-detectgpt, fast-detectgpt]}", "twice"),
+        ("reward: {detectors: [{name: fast-detectgpt, scale: probability}]}", "'scale' does not apply"),
         ("trainer: {max_steps: 0}", "'trainer.max_steps' cannot be '0'"),
         ("trainer: {max_steps: 2.5}", "integer"),
         ("trainer: {max_steps: true}", "integer"),

@@ -24,6 +24,18 @@ def test_files_as_people_save_them(tmp_path, encoding, newline):
     assert read(tmp_path, newline.join(lines), encoding) == [Record("7", TEXT, "human", "esl"), Record("3", "b")]
 
 
+@pytest.mark.parametrize("text", ["x ~{abcd~} y", "a +AGEAYgBj- b 1+AOk-"])
+def test_ascii_is_never_taken_for_escapes(tmp_path, text):
+    assert read(tmp_path, json.dumps({"text": text}))[0].text == text
+
+
+def test_a_guessed_legacy_encoding_is_said(tmp_path, caplog):
+    read(tmp_path, f'{{"text": "{TEXT}"}}')
+    assert not caplog.text
+    read(tmp_path, f'{{"text": "{TEXT}"}}', "cp1252")
+    assert "rows.jsonl is not UTF-8, so it was read as" in caplog.text
+
+
 def test_an_accent_late_in_a_large_file_survives(tmp_path):
     content = '{"text": "plain"}\n' * 30_000 + f'{{"text": "{TEXT}"}}'
     assert read(tmp_path, content)[-1].text == TEXT

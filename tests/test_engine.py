@@ -72,7 +72,7 @@ def test_braces_and_control_tokens_in_a_source_stay_text(policy):
     assert (ids.count(tiny.START), ids.count(tiny.END)) == (2, 1)
 
 
-@pytest.mark.parametrize(("text", "message"), [("word " * 200, "line 7: .* 116 fit"), (" \n", "line 7: .* empty")])
-def test_a_source_is_never_cut(gpt2, text, message):
-    with pytest.raises(UserError, match=message):
+def test_a_source_is_never_cut(gpt2):
+    text = "word " * 200
+    with pytest.raises(UserError, match="line 7: .* 116 fit"):
         Chat(tiny.config(gpt2)).check_sources([Record("1", "short"), Record("2", text, origin="a.jsonl, line 7")])

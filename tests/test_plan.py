@@ -61,6 +61,27 @@ def test_a_small_card_is_refused(cards, mib, message):
         plan_of("gpu").check()
 
 
+@pytest.mark.parametrize(("mib", "devices"), [(8192, ["cuda", "cpu"]), (4096, ["cpu", "cpu"])])
+def test_what_does_not_fit_a_small_card_runs_on_the_cpu(cards, capsys, mib, devices):
+    cards(mib)
+    made = plan_of("demo")
+    made.check_placement()
+    assert [made.allocations[name].device for name in ("rollout", "semantic")] == devices
+    assert "on the CPU" in capsys.readouterr().err
+
+
+def test_a_whole_card_that_is_too_small_is_refused():
+    with pytest.raises(UserError, match="needs about .* and a card has 15.0"):
+        plan_of("cluster", "gpu_memory_gib=15").check()
+
+
+def test_one_scorers_resources_do_not_change_anothers():
+    changed = plan_of("cluster", "resources.fast-detectgpt.replicas=2").allocations
+    assert [name for name, each in plan_of("cluster").allocations.items() if each != changed[name]] == [
+        "fast-detectgpt"
+    ]
+
+
 def test_a_card_is_used_unless_hidden_or_declined(cards, monkeypatch):
     cards(24000)
     assert plan_of("demo").allocations["learner"].device == "cuda"
@@ -114,7 +135,9 @@ def test_the_cluster_preset_fits_the_aws_cluster_once_it_has_grown(monkeypatch):
     hosts = cluster.hosts_fully_grown()
     assert sum(host["GPU"] for host in hosts) == 10
     preset = plan_of("cluster")
-    check_placement(list(preset.allocations.values()), hosts, "It")
+    check_placement(list(preset.allocations.values()), hosts, "It", cluster.max_workers())
+    with pytest.raises(UserError, match="it needs 8, and its max_workers is 7"):
+        check_placement(list(preset.allocations.values()), hosts, "It", max_workers=7)
     assert all(each.gpus * preset.card_gib >= each.memory_gib for each in preset.allocations.values())
     with pytest.raises(UserError, match="no host with .* left for"):
         check_placement(list(plan_of("cluster", "resources.rollout.replicas=5").allocations.values()), hosts, "It")

@@ -30,6 +30,8 @@ def light(*arguments, **options):
         ("train --config absent.yaml", "No config file or preset is called 'absent.yaml'"),
         ("train --data absent.jsonl", "Cannot read absent.jsonl: No such file"),
         ("train --data /dev/null", "/dev/null is empty"),
+        ("train --data ~nobody-at-all/x", "No such file"),
+        ("train --set reward.custom=__main__:f", "no module '__main__'"),
         ("train --data tests", "Cannot read tests: Is a directory"),
         ("train --set model.name=nobody/no-such-model", "Model 'nobody/no-such-model' is not a folder or in the cache"),
         ("train --set model.name=tests", "'tests' is not a model"),
@@ -89,3 +91,10 @@ def test_score_reports_a_failure_and_keeps_the_rest(tmp_path):
     command = Command("score", tmp_path / "texts.jsonl", "--detector", "python:tests.user_functions:touchy").finish(1)
     assert [list(row["scores"].values()) for row in rows(command.stdout)] == [[None], [1]]
     assert "texts.jsonl, line 1. RuntimeError: touched" in command.stderr
+
+
+def test_an_empty_source_is_named_by_its_line(tmp_path):
+    (tmp_path / "texts.jsonl").write_text('{"text": "Fine."}\n{"text": " "}\n')
+    assert (
+        "texts.jsonl, line 2: the text is empty" in light("train", "--data", tmp_path / "texts.jsonl").finish(2).stderr
+    )

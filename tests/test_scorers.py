@@ -7,8 +7,9 @@ import transformers
 
 from reward_serving.scorers.scorer import Scorer
 from reward_serving.specs import ai_index, reward_scorers
+from reward_serving.user_code import source_files
 from stealthrl.config.loading import load_config
-from stealthrl.errors import UserError
+from stealthrl.errors import RunError, UserError
 from stealthrl.models.windows import even_runs
 from stealthrl.records import Pair, ScoreFailure
 from tests import tiny
@@ -162,6 +163,27 @@ def test_identity_follows_settings_weights_and_code_only(tmp_path, monkeypatch):
     (tmp_path / "my_helper.py").write_text("detect = max\n")
     assert spec(own).application() != name
     assert len({spec(f"revisions.gpt2={revision}", name="quality").application() for revision in "ab"}) == 2
+
+
+def test_what_a_module_imports_from_beside_it_is_found(tmp_path, monkeypatch):
+    sources = {
+        "package/__init__.py": "",
+        "package/detector.py": "from . import other\nimport json, stealthrl.rewards, namespace.deep",
+        "package/other.py": "def later():\n    from sibling import thing",
+        "package/weights.bin": "",
+        "namespace/deep.py": "",
+        "sibling.py": "",
+    }
+    for name, text in (sources | {"unrelated.py": "", "stealthrl/__init__.py": ""}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert set(map(str, source_files("package.detector:detect"))) == set(sources)
+
+
+def test_a_broken_device_is_no_texts_failure():
+    with pytest.raises(RunError, match="AcceleratorError"):
+        measure(detector("python:tests.user_functions:broken_device"), SHORT)
 
 
 def test_remote_code_runs_only_when_allowed(tmp_path):

@@ -96,6 +96,8 @@ def test_results_at_a_uri_are_mirrored_and_resumed(tmp_path, monkeypatch):
     uri = (tmp_path / "store/run").as_uri()
     destination = Destination(uri, resume=False)
     with destination.claimed():
+        with pytest.raises(UserError, match="Another command"), Destination(uri, resume=False).claimed():
+            pass
         folder = RunFolder(destination.folder)
         folder.write_inputs(CONFIG, SOURCES)
         for step in (1, 2, 3):
@@ -109,6 +111,19 @@ def test_results_at_a_uri_are_mirrored_and_resumed(tmp_path, monkeypatch):
         Destination(uri, resume=False)
     resumed = RunFolder(Destination(uri, resume=True).folder)
     assert (resumed.latest_state(), len(resumed.metric_rows())) == (state(3), 3)
+
+
+def test_a_store_that_is_away_is_caught_up_with(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    destination = Destination((tmp_path / "store/run").as_uri(), resume=False)
+    with destination.claimed():
+        (destination.folder / "config.yaml").write_text("seed: 1")
+        (tmp_path / "store").write_text("in the way")
+        destination.try_to_publish()
+        assert "The results so far are in" in capsys.readouterr().err
+        (tmp_path / "store").unlink()
+        destination.try_to_publish()
+    assert (tmp_path / "store/run/config.yaml").read_text() == "seed: 1"
 
 
 def test_a_jobs_relative_out_is_a_lasting_folder(tmp_path, monkeypatch):

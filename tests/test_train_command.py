@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import shutil
 import signal
 import sys
 from types import SimpleNamespace
@@ -148,6 +149,15 @@ def test_a_run_is_neither_overwritten_nor_resumed_as_another(run, arguments, mes
     before = {path: path.stat().st_mtime_ns for path in run.folder.path.rglob("*")}
     assert re.search(message, Command("train", "--out", run.folder.path, *arguments).finish(2).stderr)
     assert {path: path.stat().st_mtime_ns for path in run.folder.path.rglob("*")} == before
+
+
+def test_a_finished_run_is_not_harmed_by_a_resume_that_cannot_be(run, tmp_path):
+    copy = shutil.copytree(run.folder.path, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints", "logs"))
+    before = {path: path.read_bytes() for path in copy.rglob("*.*")}
+    assert "no checkpoint" in Command("train", "--resume", "--out", copy).finish(2).stderr
+    paraphrase = Command("paraphrase", run.data, "--run", copy, "--out", copy, "--resume")
+    assert "no rewrites.jsonl" in paraphrase.finish(2).stderr
+    assert {path: path.read_bytes() for path in copy.rglob("*.*")} == before
 
 
 DIES_WHILE_SAVING = """

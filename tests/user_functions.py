@@ -28,3 +28,9 @@ def share_of_e(sources, texts):
 
 def broken(sources, texts):
     raise RuntimeError("always")
+
+
+def broken_device(texts):
+    import torch
+
+    raise torch.AcceleratorError("device-side assert triggered")

@@ -15,11 +15,11 @@ VLLM_ENVIRONMENT = {
 }
 
 
-def start_engine(config: Config, device: str, gpu_share: float = 0.0) -> Engine:
+def start_engine(config: Config, device: str) -> Engine:
     if config.rollout.engine != "transformers":
         obstacle = _vllm_obstacle(device)
         if obstacle is None:
-            return VllmEngine(config, device, gpu_share)
+            return VllmEngine(config, device)
         if config.rollout.engine == "vllm":
             raise UserError(f"rollout.engine is vllm, but {obstacle}.")
     return TransformersEngine(config, device)

@@ -4,21 +4,23 @@ import torch
 
 from actors.engines.base import Engine, NamedTensors
 from stealthrl.config.schema import Config
-from stealthrl.models.hardware import resolve_dtype
+from stealthrl.models.hardware import GIB, memory_gib, resolve_dtype
 from stealthrl.models.hub import fetch
-from stealthrl.models.memory import kv_cache_bytes, model_shape
+from stealthrl.models.memory import kv_cache_bytes, model_shape, rollout_gib
 from stealthrl.records import Completion
 
 
 class VllmEngine(Engine):
     name = "vllm"
 
-    def __init__(self, config: Config, device: str, gpu_share: float) -> None:
+    def __init__(self, config: Config, device: str) -> None:
         from vllm import LLM
 
         super().__init__(config, device)
         dtype = resolve_dtype(config.model.dtype, device)
         self._dtype = getattr(torch, dtype)
+        shape = model_shape(self._model_ref)
+        total_gib = torch.cuda.get_device_properties().total_memory / GIB if device == "cuda" else memory_gib()
         self._llm = LLM(
             model=str(fetch(self._model_ref)),
             dtype=dtype,
@@ -26,8 +28,10 @@ class VllmEngine(Engine):
             skip_tokenizer_init=True,
             max_model_len=self._chat.window,
             # Left to itself vLLM sizes its cache from all the memory there is, and wants most of a card free.
-            kv_cache_memory_bytes=kv_cache_bytes(config, model_shape(self._model_ref), dtype),
-            gpu_memory_utilization=0.9 * (gpu_share or 1),
+            kv_cache_memory_bytes=kv_cache_bytes(config, shape, dtype),
+            gpu_memory_utilization=min(0.9, rollout_gib(config, shape, dtype) / total_gib),
+            max_num_seqs=256,  # With the next, this bounds the activations that it warms up with.
+            max_num_batched_tokens=max(2048, self._chat.window),
             enforce_eager=device == "cpu",
             generation_config="vllm",  # The model's own file would change the sampling.
             logprobs_mode="processed_logprobs",  # After temperature, as the learner takes them.

@@ -37,13 +37,14 @@ setup_commands:
 # Even with usage stats off Ray reports that they are off, hence the dead address.
 # `ray job stop` waits a minute, not three seconds, so that the job can save a checkpoint.
 # Autoscaler v2 leaves some of the `local` provider's workers unstarted.
+# Serve packs replicas, as the placement check does: spread, their fractions would each take a card from training.
 head_start_ray_commands:
   - ray stop
   - >-
     [ -n "$RAY_OVERRIDE_RESOURCES" ] || export RAY_OVERRIDE_RESOURCES='{"trainer": 100, "scorer": 100}';
     ulimit -n 65536; unset OMP_NUM_THREADS;
     RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
-    RAY_JOB_STOP_WAIT_TIME_S=60 RAY_enable_autoscaler_v2=0
+    RAY_JOB_STOP_WAIT_TIME_S=60 RAY_enable_autoscaler_v2=0 RAY_SERVE_USE_PACK_SCHEDULING_STRATEGY=1
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable, Sequence
 
 from reward_serving.specs import Kind, ScorerSpec
-from stealthrl.errors import one_line
+from stealthrl.errors import RunError, one_line
 from stealthrl.records import Measures, Pair, Score, ScoreFailure
 
 _MAX_MEASURE = 1e30  # Sums of these stay finite in float32.
@@ -38,6 +38,8 @@ class Scorer:
         try:
             return [_checked(measures) for measures in self._measure(pairs)]
         except Exception as error:
+            if type(error).__name__ == "AcceleratorError":  # Torch's, for a device that this process can use no more.
+                raise RunError(one_line(error)) from error
             return [ScoreFailure(one_line(error))] * len(pairs)
 
 

@@ -121,6 +121,19 @@ class DetectorConfig(Section):
             f"unknown detector. {suggest(name, [*DETECTORS, 'hf:MODEL_OR_DIR', 'python:module:callable'])}"
         )
 
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        is_function, is_zero_shot = self.name.startswith("python:"), self.name == "fast-detectgpt"
+        misplaced = {
+            "model": self.model and is_function,
+            "sampling_model": self.sampling_model and not is_zero_shot,
+            "ai_label": self.ai_label and (is_function or is_zero_shot),
+            "scale": self.scale != "log_odds" and not is_function,
+        }
+        if key := next((key for key, is_misplaced in misplaced.items() if is_misplaced), None):
+            raise ValueError(f"'{key}' does not apply to {self.name}")
+        return self
+
 
 class RewardWeights(Section):
     """The keys of `CompositeReward`."""

@@ -45,7 +45,7 @@ class Chat:
         return Completion(tuple(token_ids), tuple(logprobs), "stop" if stopped else "length", text.strip())
 
     def check_sources(self, sources: Iterable[Record]) -> None:
-        """Refuses a source that is empty or would have to be cut."""
+        """Refuses a source that would have to be cut."""
         room = self.window - self._rollout.max_new_tokens
         if room <= len(self.prompt_ids("")):
             raise UserError(
@@ -53,8 +53,6 @@ class Chat:
                 "Lower rollout.max_new_tokens or raise rollout.max_prompt_tokens."
             )
         for source in sources:
-            if not source.text.strip():
-                raise UserError(f"{source.origin}: the text is empty, so there is nothing to rewrite.")
             # A token is at least a byte, which spares most sources the tokenizer.
             size = len(self._template.replace(_PLACEHOLDER, source.text).encode())
             if size >= room and (tokens := len(self.prompt_ids(source.text))) > room:

@@ -41,7 +41,7 @@ def gpus() -> list[Gpu]:
         return []
     cards = []
     for index, uuid, total_mib, free_mib, capability in (line.split(", ") for line in listing.splitlines()):
-        if visible is None or {index, uuid} & set(visible.split(",")):
+        if visible is None or any(name == index or uuid.startswith(name or "none") for name in visible.split(",")):
             # A card that shares the host's memory reports none of its own.
             total, free = (int(mib) / 1024 if mib.isdigit() else memory_gib() for mib in (total_mib, free_mib))
             cards.append(Gpu(total, free, float(capability)))

@@ -27,6 +27,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.samples = path / "samples.jsonl"
         self.checkpoints = path / "checkpoints"
+        self.adapter = path / "adapter"
         self.report = path / "report.html"
 
     def write_inputs(self, config: Config, sources: Sequence[Record]) -> None:
@@ -43,10 +44,9 @@ class RunFolder:
 
     def save(self, state: TrainingState, config: Config) -> None:
         save_checkpoint(self.checkpoints, state, config)
-        folder, adapter = self.path / "adapter", state.learner.adapter
-        folder.mkdir(exist_ok=True)
-        write_atomically(folder / _PEFT_CONFIG, adapter.peft_config.encode())
-        write_atomically(folder / _PEFT_WEIGHTS, adapter.weights)
+        self.adapter.mkdir(exist_ok=True)
+        write_atomically(self.adapter / _PEFT_CONFIG, state.learner.adapter.peft_config.encode())
+        write_atomically(self.adapter / _PEFT_WEIGHTS, state.learner.adapter.weights)
 
     def latest_state(self) -> TrainingState | None:
         checkpoints = list_checkpoints(self.checkpoints)
@@ -66,7 +66,7 @@ class RunFolder:
 
     def policy_files(self) -> list[Path]:
         """The files that it takes to use the policy. One chosen on validation goes before that of the last step."""
-        for folder in (self.path / "best", self.path / "adapter"):
+        for folder in (self.path / "best", self.adapter):
             files = [self.config, folder / _PEFT_CONFIG, folder / _PEFT_WEIGHTS]
             if all(file.is_file() for file in files):
                 return files

@@ -50,6 +50,7 @@ def test_a_job_trains_across_three_hosts(user, job):
 
 def test_one_detector_goes_from_one_replica_to_three_and_back(user, job):
     before = user.replicas()
+    assert "lacks scorer (it needs 101" in user.stealthrl(f"serve scale {PACED} 101", status=2).stderr
     user.stealthrl(f"serve scale {PACED} 3")
     wait_until(lambda: len(user.replicas()[PACED_NAME]) == 3, "three replicas")
     grown = user.replicas()[PACED_NAME]
@@ -96,13 +97,18 @@ def test_an_actor_is_replaced(user, job, kind):
 
 
 def test_the_job_outlives_both_worker_hosts(user, job):
+    """One comes back and takes on the other's work too."""
     for host in user.hosts.workers:
         host.kill()
-    for host in user.hosts.workers:
-        host.start()
-    user.hosts.wait_for_nodes()
+    bashrc = user.scorer_host.home / ".bashrc"
+    bashrc.write_text(bashrc.read_text().replace('"scorer": 100', '"scorer": 100, "sampler": 100'))
+    user.scorer_host.start()
     user.wait_for_steps("battered", job)
-    show("After the power cut", (user.actors(), user.replicas()))
+    actors = user.actors()
+    show("After the power cut", (actors, user.replicas()))
+    assert actors["RolloutActor"][0] == actors["ReferenceActor"][0] == user.scorer_host.ip
+    user.sampler_host.start()
+    user.hosts.wait_for_nodes()
 
 
 def test_the_job_ends_with_each_step_once_and_takes_its_scorers_along(user, job):
@@ -121,7 +127,8 @@ def test_the_job_ends_with_each_step_once_and_takes_its_scorers_along(user, job)
 def test_a_job_without_the_token_is_refused(user):
     jobs = len(user.api("jobs/"))
     client, no_token = user.hosts.client, "RAY_AUTH_MODE=disabled"
-    assert client.run(f"{no_token} ray job submit --address {DASHBOARD} -- true", check=False).returncode == 1
+    refused = client.run(f"{no_token} ray job submit --address {DASHBOARD} -- true", check=False)
+    assert refused.returncode == 1 and "AuthenticationError" in refused.stderr, refused.stderr
     for setting in (no_token, "RAY_AUTH_TOKEN=wrong"):
         refused = client.run(f"{setting} stealthrl serve status", check=False)
         assert refused.returncode == 2 and "token" in refused.stderr, refused.stderr
