@@ -6,7 +6,7 @@ CONFIGS := $(wildcard configs/*.yaml)
 .PHONY: demo test test-vllm test-cluster lint install setup setup-vllm lock
 
 demo: .venv/.demo-models
-	.venv/bin/stealthrl train --set trainer.max_steps=10
+	.venv/bin/stealthrl train --set trainer.max_steps=6
 
 test: setup lint
 	.venv/bin/pytest

@@ -1,6 +1,7 @@
 """The two ways in which a command fails with a message instead of a traceback."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 
 
@@ -15,7 +16,7 @@ class RunError(Exception):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a mistyped one, or else all of them."""
     choices = list(known)
-    if nearest := difflib.get_close_matches(name, choices, n=1):
+    if nearest := difflib.get_close_matches(unicodedata.normalize("NFKC", name).lower(), choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(choices)}."
 

@@ -1,4 +1,5 @@
 import json
+from unicodedata import normalize
 
 import pytest
 from hypothesis import given
@@ -36,16 +37,20 @@ def test_a_guessed_legacy_encoding_is_said(tmp_path, caplog):
     assert "rows.jsonl is not UTF-8, so it was read as" in caplog.text
 
 
+def test_accents_saved_apart_are_composed(tmp_path):
+    assert read(tmp_path, json.dumps({"text": "cafe\u0301"}))[0].text == "caf\u00e9"
+
+
 def test_an_accent_late_in_a_large_file_survives(tmp_path):
     content = '{"text": "plain"}\n' * 30_000 + f'{{"text": "{TEXT}"}}'
     assert read(tmp_path, content)[-1].text == TEXT
 
 
 @given(texts=st.lists(st.text(), min_size=1, max_size=5))
-def test_any_text_comes_back_unchanged(tmp_path_factory, texts):
+def test_any_text_comes_back_with_only_its_accents_composed(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "any.jsonl"
     path.write_text("".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts), encoding="utf-8")
-    assert [record.text for record in read_records(str(path))] == texts
+    assert [record.text for record in read_records(str(path))] == [normalize("NFC", text) for text in texts]
 
 
 @pytest.mark.parametrize(

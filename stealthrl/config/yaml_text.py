@@ -33,7 +33,10 @@ def parse_yaml(text: str, origin: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{origin}{line}: {error.problem}.") from None
+        hint = (
+            " It holds a tab or a no-break space, where YAML needs plain spaces." if set(text) & set("\t\xa0") else ""
+        )
+        raise UserError(f"{origin}{line}: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{origin} is not YAML: {str(error).splitlines()[0]}.") from None
     except RecursionError:

@@ -3,6 +3,7 @@
 import io
 import json
 import reprlib
+import unicodedata
 from pathlib import Path
 from typing import Any, Literal
 
@@ -64,6 +65,7 @@ def _record(row: Any, file: str, line: int) -> Record:
         f"{identifier}{text}{group}".encode()
     except UnicodeEncodeError:
         raise ValueError("a string holds half of a surrogate pair, so it was cut inside a character") from None
+    text = unicodedata.normalize("NFC", text)  # Some systems save an accent apart from its letter.
     return Record(identifier, text, _LABELS[label] if label else None, group, origin=f"{file}, line {line}")
 
 

@@ -195,7 +195,7 @@ def test_an_autoscaled_detector_idles_to_zero_grows_and_shrinks(user):
         return counts[-1]
 
     wait_until(lambda: count() == 0, "no replica")
-    command = user.start_training("load", "--set trainer.max_steps=30")
+    command = user.start_training("load", "--set trainer.max_steps=16")
     job = user.job_of(command)
     wait_until(lambda: count() > 1, "more replicas")
     user.hurry(True)

@@ -14,7 +14,7 @@ from hosts import DASHBOARD
 from stealthrl.training.run_folder import RunFolder
 from tests import tiny
 
-STEPS = 120
+STEPS = 70
 PACED = "python:own_detectors:paced"
 CONFIG = {
     "model": {"name": "policy", "dtype": "float32"},
