@@ -13,7 +13,7 @@ import psutil
 
 from actors.placement import Resources
 from stealthrl.models.hardware import GIB, memory_gib
-from stealthrl_jobs.signals import raise_on_signals
+from stealthrl_jobs.signals import raise_on_signals, signals_ignored
 
 # Ray reads some of these as it is imported, so nothing may import it earlier.
 ENVIRONMENT = {
@@ -52,9 +52,10 @@ def embedded_ray(host: Resources, logs: Path | None) -> Iterator[None]:
             raise_on_signals()  # Ray has put in a handler of its own.
             yield
         finally:
-            started = psutil.Process().children(recursive=True)
-            ray.shutdown()
-            _end(started)
+            with signals_ignored():
+                started = psutil.Process().children(recursive=True)
+                ray.shutdown()
+                _end(started)
             if logs:
                 for session_logs in Path(scratch).glob("session_2*/logs"):
                     shutil.copytree(session_logs, logs / session_logs.parent.name, ignore_dangling_symlinks=True)

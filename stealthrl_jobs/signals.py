@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -21,6 +22,17 @@ def raise_on_signals() -> None:
 
     for number in _SIGNALS:
         signal.signal(number, interrupt)
+
+
+@contextmanager
+def signals_ignored() -> Iterator[None]:
+    """For cleaning up, which an impatient second Ctrl-C would leave half done."""
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        raise_on_signals()
 
 
 def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:

@@ -34,3 +34,7 @@ def broken_device(texts):
     import torch
 
     raise torch.AcceleratorError("device-side assert triggered")
+
+
+def batch_size_and_length(texts):
+    return [100 * len(texts) + len(text) for text in texts]
