@@ -2,7 +2,7 @@
 
     python benchmarks/peak_memory.py make demo
 
-Memory is the proportional set size, which counts a page that processes share once, sampled every two seconds.
+Memory is the proportional set size, which counts a page that processes share once, sampled every five seconds.
 """
 
 import subprocess
@@ -28,7 +28,7 @@ def main() -> int:
     while command.poll() is None:
         peak = max(peak, memory_by_process(psutil.Process(command.pid)), key=lambda sizes: sum(sizes.values()))
         with suppress(subprocess.TimeoutExpired):
-            command.wait(2)
+            command.wait(5)
     for name, size in sorted(peak.items(), key=lambda entry: -entry[1])[:10]:
         print(f"{size / 2**30:5.2f} GiB  {name}", file=sys.stderr)
     print(f"{time.monotonic() - started:.0f} s, peak {sum(peak.values()) / 2**30:.2f} GiB", file=sys.stderr)

@@ -24,13 +24,22 @@ ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",  # Serve's replicas listen on all interfaces, and unpickle what they get.
     "GLOO_SOCKET_IFNAME": next((name for name in psutil.net_if_addrs() if name in ("lo", "lo0")), "lo"),
 }
+# On a few cores, each wake-up of Ray's housekeeping stalls all the threads of a matrix product. The user may set these.
+_QUIET = {
+    "RAY_worker_niceness": "0",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "60000",
+}
 
 
 @contextmanager
 def embedded_ray(host: Resources, logs: Path | None) -> Iterator[None]:
     """Ray's logs, with those of every actor and replica, end up under `logs`."""
     # A token of its own keeps Ray from writing one into the user's home.
-    os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(_QUIET | os.environ | ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
 
     # The path of a socket is limited to about 100 characters, which rules out most other temporary folders.
