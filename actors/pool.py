@@ -70,6 +70,10 @@ class ActorPool:
             f"The {self._allocation.name} actor was lost {self._deadlines.attempts} times in a row: {trouble}."
         )
 
+    def stop(self) -> None:
+        for actor_id in list(self._handles):
+            self._discard(actor_id)
+
     async def _replace(self) -> None:
         try:
             await self._add_actor()

@@ -23,6 +23,9 @@ class RolloutPool:
         """Returns the name of the engine."""
         return " and ".join(sorted(set(await self._pool.start())))
 
+    def stop(self) -> None:
+        self._pool.stop()
+
     async def sample(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
         # Every call names its adapter, so no actor can be behind. The object store sends it to each host once.
         shared = ray.put(adapter)

@@ -28,6 +28,11 @@ def deploy(services: Sequence[Service]) -> None:
     serve.run_many(targets, wait_for_applications_running=False)
 
 
+def remove(services: Sequence[Service]) -> None:
+    for service in services:
+        serve.delete(service.application)
+
+
 def running() -> dict[str, dict[str, Any]]:
     """Serve's details of each scorer's application, by name."""
     client = _get_global_client(raise_if_no_controller_running=False)

@@ -22,12 +22,20 @@ log = logging.getLogger("stealthrl")
 class ServeScorer:
     def __init__(self, services: Sequence[Service], deadlines: DeadlineConfig) -> None:
         self._deadlines = deadlines
+        self._specs = [service.spec for service in services]
         self._handles = {s.spec.name: serve.get_deployment_handle(DEPLOYMENT, s.application) for s in services}
         self._slots = {name: asyncio.Semaphore(_REQUESTS_IN_FLIGHT) for name in self._handles}
 
     async def score(self, pairs: Sequence[Pair]) -> list[dict[str, Score]]:
         columns = await asyncio.gather(*(self._score_with(name, pairs) for name in self._handles))
-        return [dict(zip(self._handles, row, strict=True)) for row in zip(*columns, strict=True)]
+        return [
+            {
+                name: part
+                for spec, score in zip(self._specs, row, strict=True)
+                for name, part in spec.by_part(score).items()
+            }
+            for row in zip(*columns, strict=True)
+        ]
 
     async def _score_with(self, name: str, pairs: Sequence[Pair]) -> list[Score]:
         requests = [list(pairs[start : start + REQUEST_TEXTS]) for start in range(0, len(pairs), REQUEST_TEXTS)]

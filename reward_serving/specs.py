@@ -2,20 +2,20 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 import stealthrl
+from reward_serving.heads import ai_signs, entailment_index
 from reward_serving.user_code import source_files
+from stealthrl.config.detectors import BUILT_IN
 from stealthrl.config.schema import Config, DetectorConfig, Dtype, Section
-from stealthrl.errors import UserError
 from stealthrl.files import digest
-from stealthrl.models.hub import ModelRef, read_model_config
+from stealthrl.models.hub import ModelRef
+from stealthrl.records import Score
 
-Kind = Literal["classifier", "fast-detectgpt", "python", "semantic", "quality", "custom"]
-
-_AI_LABELS = {"ai", "fake", "machine", "generated", "aigenerated", "machinegenerated", "llm", "chatgpt", "synthetic"}
-_HUMAN_LABELS = {"human", "real", "humanwritten", "humangenerated"}
+Kind = Literal["classifier", "zero-shot", "python", "semantic", "quality", "custom", "judge"]
 
 
 class ScorerSpec(Section):
@@ -30,6 +30,17 @@ class ScorerSpec(Section):
     layer: int | None = None
     target: str | None = None  # module:callable
     scale: Literal["log_odds", "probability"] = "log_odds"
+    members: tuple["ScorerSpec", ...] = ()  # The zero-shot detectors of a scorer that they share.
+
+    @property
+    def parts(self) -> tuple["ScorerSpec", ...]:
+        return self.members or (self,)
+
+    def by_part(self, score: Score) -> dict[str, Score]:
+        """A shared scorer's measures are its members' scores, by their names."""
+        if not (self.members and isinstance(score, dict)):
+            return {part.name: score for part in self.parts}
+        return {part.name: {"score": score[part.name]} if part.name in score else None for part in self.members}
 
     def application(self) -> str:
         """The name of its Serve application, which ends in a hash of its settings, weights and code."""
@@ -38,6 +49,7 @@ class ScorerSpec(Section):
             *Path(__file__).parent.rglob("*.py"),
             *library.glob("models/*.py"),
             library / "rewards/quality_reward.py",
+            library / "evaluation/wording.py",
         ]
         own_code = source_files(self.target).values() if self.target else ()
         identity = hashlib.sha256(f"{self.model_dump_json()}{digest(code)}{digest(own_code)}".encode())
@@ -50,21 +62,17 @@ def slug(name: str) -> str:
 
 def reward_scorers(config: Config) -> list[ScorerSpec]:
     """A term without weight needs no scorer."""
-    reward, dtype = config.reward, config.scoring.dtype
+    reward = config.reward
     specs = []
     if reward.detector_weight or reward.fairness_weight:
         specs += [detector_spec(detector, config) for detector in reward.detectors]
     if reward.semantic_weight:
-        encoder = ModelRef.of(config.semantic.model, config)
-        specs.append(
-            ScorerSpec(name="semantic", kind="semantic", models=(encoder,), dtype=dtype, layer=config.semantic.layer)
-        )
+        specs.append(semantic_spec(config))
     if reward.quality_weight:
-        language_model = ModelRef.of(config.quality.perplexity_model, config)
-        specs.append(ScorerSpec(name="quality", kind="quality", models=(language_model,), dtype=dtype))
+        specs.append(quality_spec(config))
     if reward.custom:
         specs.append(ScorerSpec(name="custom", kind="custom", target=reward.custom))
-    return specs
+    return sharing_models(specs) if config.scoring.share_models else specs
 
 
 def detector_spec(detector: DetectorConfig, config: Config) -> ScorerSpec:
@@ -72,38 +80,59 @@ def detector_spec(detector: DetectorConfig, config: Config) -> ScorerSpec:
     if name.startswith("python:"):
         target = name.removeprefix("python:")
         return ScorerSpec(name=name, kind="python", min_words=min_words, target=target, scale=detector.scale)
-    is_zero_shot = name == "fast-detectgpt"
-    names = [detector.model or ("gpt2" if is_zero_shot else name.removeprefix("hf:"))]
-    if is_zero_shot and detector.sampling_model not in (None, names[0]):
-        names.append(str(detector.sampling_model))
+    # The built-in classifiers all put AI first, though only one of them names its labels.
+    has_known_head = name in BUILT_IN and not detector.is_zero_shot and detector.shipped
     return ScorerSpec(
         name=name,
-        kind="fast-detectgpt" if is_zero_shot else "classifier",
-        models=tuple(ModelRef.of(model, config) for model in names),
+        kind="zero-shot" if detector.is_zero_shot else "classifier",
+        models=tuple(ModelRef.of(model, config) for model in detector.model_names),
         dtype=config.scoring.dtype,
         min_words=min_words,
-        ai_label=detector.ai_label,
+        ai_label=detector.ai_label or ("0" if has_known_head else None),
     )
 
 
-def ai_index(spec: ScorerSpec) -> int:
-    """Which of a classifier's two logits means AI. A guess could turn every result upside down, so none is made."""
-    named = read_model_config(spec.models[0]).get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
-    labels = [str(named[index]) for index in sorted(named)]
-    if len(labels) != 2:
-        raise UserError(f"Detector '{spec.name}' must have two classes, not {len(labels)}.")
-    if spec.ai_label is None:
-        plain = [re.sub("[^a-z]", "", label.lower()) for label in labels]
-        matches = [index for index in (0, 1) if plain[index] in _AI_LABELS or plain[1 - index] in _HUMAN_LABELS]
-    else:
-        matches = [index for index in (0, 1) if spec.ai_label.lower() == labels[index].lower()]
-        matches = matches or [index for index in (0, 1) if spec.ai_label == str(index)]
-    if len(matches) != 1:
-        raise UserError(
-            f"Detector '{spec.name}' has the labels {labels[0]} and {labels[1]}. Say which means AI, as in "
-            f"--set 'reward.detectors=[{{name: \"{spec.name}\", ai_label: {labels[0]}}}]'."
-        )
-    return matches[0]
+def semantic_spec(config: Config) -> ScorerSpec:
+    return _on_one_model("semantic", config.semantic.model, config, layer=config.semantic.layer)
+
+
+def quality_spec(config: Config) -> ScorerSpec:
+    return _on_one_model("quality", config.quality.perplexity_model, config)
+
+
+def judge_spec(config: Config) -> ScorerSpec:
+    return _on_one_model("judge", config.evaluation.judge, config)
+
+
+def _on_one_model(kind: Kind, model: str, config: Config, layer: int | None = None) -> ScorerSpec:
+    models = (ModelRef.of(model, config),)
+    return ScorerSpec(name=kind, kind=kind, models=models, dtype=config.scoring.dtype, layer=layer)
+
+
+def sharing_models(specs: Iterable[ScorerSpec]) -> list[ScorerSpec]:
+    """Joins the zero-shot detectors that have a language model in common into one scorer."""
+    scorers: list[ScorerSpec] = []
+    for spec in specs:
+        names = {model.hub_name for model in spec.models}
+        kin = [
+            other
+            for other in scorers
+            if other.kind == spec.kind == "zero-shot" and names & {model.hub_name for model in other.models}
+        ]
+        members = (*(member for other in kin for member in other.parts), spec)
+        scorers = [other for other in scorers if other not in kin] + [_joined(members) if kin else spec]
+    return scorers
+
+
+def _joined(members: tuple[ScorerSpec, ...]) -> ScorerSpec:
+    return ScorerSpec(
+        name="+".join(member.name for member in members),
+        kind="zero-shot",
+        models=tuple({model.hub_name: model for member in members for model in member.models}.values()),
+        dtype=members[0].dtype,
+        min_words=min(member.min_words for member in members),
+        members=members,
+    )
 
 
 def check_spec(spec: ScorerSpec) -> None:
@@ -111,4 +140,6 @@ def check_spec(spec: ScorerSpec) -> None:
     if spec.target:
         source_files(spec.target)
     if spec.kind == "classifier":
-        ai_index(spec)
+        ai_signs(spec.name, spec.models[0], spec.ai_label)
+    if spec.kind == "judge":
+        entailment_index(spec.models[0])

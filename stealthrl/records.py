@@ -1,9 +1,10 @@
 """The records that pass between the stages of a step."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +16,7 @@ class Record:
     label: Literal["human", "ai"] | None = None
     group: str | None = None
     origin: str = field(default="", compare=False)  # Its file and line, for messages.
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False)  # All that the row has but its text.
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from reward_serving.specs import ScorerSpec
 from stealthrl.allocation import Allocation
+from stealthrl.config.detectors import BUILT_IN
 from stealthrl.config.schema import ACTORS, Config, ResourceConfig
 from stealthrl.errors import UserError, suggest
 from stealthrl.models import memory
@@ -26,8 +27,8 @@ def allocate(
     scorer_card_gib: float | None,
 ) -> dict[str, Allocation]:
     """Without a card's size, only what the config itself puts on a GPU goes there."""
-    detectors = [detector.name for detector in config.reward.detectors]
-    known = [*ACTORS, "scorers", "semantic", "quality", "custom", *detectors]
+    detectors = [detector.name for detector in [*config.reward.detectors, *config.evaluation.detectors]]
+    known = list(dict.fromkeys([*ACTORS, "scorers", "semantic", "quality", "custom", "judge", *BUILT_IN, *detectors]))
     if unknown := next((name for name in config.resources if name not in known), None):
         raise UserError(f"Unknown config key 'resources.{unknown}'. {suggest(unknown, known)}")
 
@@ -41,7 +42,7 @@ def allocate(
 
 def _allocate(config: Config, name: str, scorer: ScorerSpec | None, card_gib: float | None) -> Allocation:
     asked: dict[str, Any] = {}
-    for entry in ["scorers", name] if scorer else [name]:
+    for entry in ["scorers", *(member.name for member in scorer.parts)] if scorer else [name]:
         asked |= config.resources.get(entry, ResourceConfig()).model_dump(exclude_none=True)
     allocation = Allocation(name, **asked)
     if scorer is None and (misplaced := next((key for key in _SERVE_KEYS if key in asked), None)):
@@ -67,7 +68,7 @@ def _model_gib(config: Config, name: str, scorer: ScorerSpec | None, device: str
     if scorer is None:
         shape = memory.model_shape(ModelRef.of(config.model.name, config))
         return _ACTOR_GIB[name](config, shape, resolve_dtype(config.model.dtype, device))
-    logit_tokens = memory.BATCH_TOKENS[device] if scorer.kind in ("fast-detectgpt", "quality") else 0
+    logit_tokens = memory.BATCH_TOKENS[device] if scorer.kind in ("zero-shot", "quality") else 0
     dtype = resolve_dtype(scorer.dtype, device)
     return sum(memory.inference_gib(memory.model_shape(model), dtype, logit_tokens) for model in scorer.models)
 

@@ -10,7 +10,7 @@ from stealthrl.errors import RunError, UserError
 from stealthrl_jobs import cli_serve
 from stealthrl_jobs.console import quiet_libraries, say
 from stealthrl_jobs.job import in_job
-from stealthrl_jobs.options import Address, ConfigName, File, Out, Overrides, Resume
+from stealthrl_jobs.options import Address, ConfigName, Detectors, File, Out, Overrides, Resume
 from stealthrl_jobs.signals import Interrupted, raise_on_signals
 
 app = Typer(
@@ -52,6 +52,9 @@ def train(
 def paraphrase(
     file: File,
     run: Annotated[str | None, Option(metavar="DIR", help="A run folder. The default is the untrained model.")] = None,
+    judge: Annotated[
+        bool, Option("--judge", help="Prints untouched and judged rows, which with a score are `evaluate --scores`.")
+    ] = False,
     out: Out = None,
     config: ConfigName = None,
     overrides: Overrides = None,
@@ -65,18 +68,79 @@ def paraphrase(
     if address and not in_job():
         from stealthrl_jobs import remote
 
-        remote.paraphrase(address, config, overrides or [], file, run, out)
-    from stealthrl_jobs.paraphrase import paraphrase
+        remote.paraphrase(address, config, overrides or [], file, run, out, judge)
+    if judge:
+        from stealthrl_jobs.judged_paraphrase import paraphrase
+    else:
+        from stealthrl_jobs.paraphrase import paraphrase
 
     paraphrase(file, run, config, overrides or [], out, resume)
 
 
 @app.command()
+def evaluate(
+    data: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Labelled JSON Lines. Repeatable. The default is a sample.")
+    ] = None,
+    scores: Annotated[
+        str | None, Option(metavar="FILE", help="Rows of `label` and `score` from any detector, in place of --data.")
+    ] = None,
+    calibration: Annotated[
+        str | None, Option(metavar="FILE", help="Human rows that set thresholds. The default is half of the data's.")
+    ] = None,
+    run: Annotated[list[str] | None, Option(metavar="DIR", help="A run whose policy attacks. Repeatable.")] = None,
+    detector: Detectors = None,
+    method: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="none, untrained, policy, best-of-n or homoglyph. Repeatable. The default is all."),
+    ] = None,
+    rewrites: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Rewrites made elsewhere, with the `id` of their source.")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None, Option(metavar="NAME=X", help="A threshold of your own; a probability for a classifier.")
+    ] = None,
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Gives results by this column too.")] = None,
+    out: Out = None,
+    config: ConfigName = None,
+    overrides: Overrides = None,
+    resume: Resume = False,
+    address: Address = None,
+) -> None:
+    """Reports how detectors hold up, and whom they wrongly accuse.
+
+    Example: stealthrl evaluate --data test.jsonl --run runs/first --detector binoculars --out results/first
+    """
+    from stealthrl_jobs.lineup import EvaluationRequest
+
+    request = EvaluationRequest(
+        data=data or (),
+        scores=scores,
+        calibration=calibration,
+        runs=run or (),
+        detectors=detector or (),
+        methods=method or (),
+        rewrites=rewrites or (),
+        thresholds=threshold or (),
+        by=by or (),
+        out=out,
+        config_name=config,
+        overrides=overrides or (),
+        resume=resume,
+    )
+    if address and not in_job():
+        from stealthrl_jobs import remote
+
+        remote.evaluate(address, request)
+    from stealthrl_jobs.evaluate import evaluate
+
+    evaluate(request)
+
+
+@app.command()
 def score(
     file: File,
-    detector: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Repeatable. The default is the config's detectors.")
-    ] = None,
+    detector: Detectors = None,
     config: ConfigName = None,
     overrides: Overrides = None,
 ) -> None:
@@ -96,12 +160,14 @@ def pull(config: ConfigName = None, overrides: Overrides = None) -> None:
 
     Example: stealthrl pull --config stealthrl_small
     """
-    from reward_serving.specs import reward_scorers
+    from reward_serving.specs import detector_spec, judge_spec, reward_scorers
     from stealthrl.config.loading import load_config
     from stealthrl_jobs import preflight
 
     loaded = load_config(config, overrides or [])
-    models = dict.fromkeys([preflight.policy_model(loaded), *preflight.scorer_models(reward_scorers(loaded))])
+    evaluated = [detector_spec(detector, loaded) for detector in loaded.evaluation.detectors]
+    scorers = [*reward_scorers(loaded), *evaluated, judge_spec(loaded)]
+    models = dict.fromkeys([preflight.policy_model(loaded), *preflight.scorer_models(scorers)])
     preflight.download(models)
     say(f"Ready: {', '.join(model.name for model in models)}.")
 

@@ -11,6 +11,9 @@ ConfigName = Annotated[
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Sets a config key to a YAML value. Repeatable.")
 ]
+Detectors = Annotated[
+    list[str] | None, Option("--detector", metavar="NAME", help="Repeatable. The default is the config's detectors.")
+]
 Out = Annotated[str | None, Option("--out", metavar="DIR_OR_URI", help="A new folder for the results.")]
 Resume = Annotated[bool, Option("--resume", help="Goes on with what is in --out.")]
 Address = Annotated[

@@ -9,18 +9,16 @@ from typing import Any
 from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_records
-from stealthrl.data.sources import derive_seed
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, write_atomically
-from stealthrl.luggage import locate
 from stealthrl.records import Adapter, Prompt, Record
 from stealthrl.training.resume import check_same_config
-from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import emit, say, warn
-from stealthrl_jobs.destination import Destination, lasting_path
+from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.job import in_job
-from stealthrl_jobs.plan import Plan, make_plan
+from stealthrl_jobs.plan import Plan
+from stealthrl_jobs.policies import load_policy, rewrite_seeds, rollout_plan
 from stealthrl_jobs.signals import run_until_signal
 
 _TEXTS_PER_ACTOR = 32
@@ -31,13 +29,14 @@ Row = dict[str, Any]
 def paraphrase(
     file: str, run: str | None, config_name: str | None, overrides: Sequence[str], out: str | None, resume: bool
 ) -> None:
-    config, adapter = load_policy(run, config_name, overrides)
+    policy = load_policy(run, config_name, overrides)
+    config, adapter = policy.config, policy.adapter
     records = read_records(file, config.data.encoding)
     preflight.check_quickly([], records)
     destination = Destination(out, resume) if out or resume or in_job() else None
-    plan = make_plan(config, ["rollout"], scorers=[])
+    plan = rollout_plan(policy)
     plan.check()
-    plan = replace(plan, config=preflight.prepare(config, [], records))
+    plan = replace(plan, config=preflight.prepare(plan.config, [], records))
 
     with destination.claimed() if destination else nullcontext():
         done = _open(destination, plan.config, adapter, records) if destination else []
@@ -64,26 +63,8 @@ def paraphrase(
         say(destination.how_to_fetch() or f"The rewrites are in {destination.folder / 'rewrites.jsonl'}.")
 
 
-def load_policy(run: str | None, config_name: str | None, overrides: Sequence[str]) -> tuple[Config, Adapter | None]:
-    if run is None:
-        return load_config(config_name, overrides), None
-    folder = RunFolder(locate(run) if locate(run).exists() else lasting_path(run))
-    adapter = folder.read_policy()
-    # The run's model and prompt, but not the hosts that it was trained on.
-    anywhere = [
-        "device=auto",
-        "gpu_memory_gib=null",
-        "rollout.engine=auto",
-        "data.encoding=null",
-        "trust_remote_code=false",
-    ]
-    trained = load_config(str(folder.config), anywhere).model_dump(exclude={"resources"})
-    return load_config(config_name, overrides, base=trained), adapter
-
-
 def rewrite_prompts(records: Sequence[Record], seed: int) -> list[Prompt]:
-    """A row's rewrite does not depend on the rows around it."""
-    return [Prompt(row, (derive_seed(seed, row.id, row.text),)) for row in records]
+    return [Prompt(row, rewrite_seeds(row, seed)) for row in records]
 
 
 def _open(destination: Destination, config: Config, adapter: Adapter | None, records: Sequence[Record]) -> list[Row]:

@@ -33,6 +33,11 @@ def download(models: Iterable[ModelRef]) -> None:
         fetch(model)
 
 
+def download_here(models: Iterable[ModelRef]) -> None:
+    if not in_job():  # On a cluster, each host gets what it needs.
+        download(models)
+
+
 def check_quickly(scorers: Sequence[ScorerSpec], sources: Sequence[Record] = ()) -> None:
     for spec in scorers:
         check_spec(spec)
@@ -48,8 +53,7 @@ def prepare(config: Config, scorers: Sequence[ScorerSpec], sources: Sequence[Rec
     from stealthrl.models.chat import Chat
 
     Chat(config).check_sources(sources)
-    if not in_job():  # On a cluster, each host gets what it needs.
-        download(ModelRef.of(model.name, config) for model in models)
+    download_here(ModelRef.of(model.name, config) for model in models)
     return config
 
 
@@ -69,6 +73,5 @@ def training_warnings(config: Config, sources: Sequence[Record]) -> Iterator[str
             if getattr(reward, key) != type(reward).model_fields[key].default:
                 yield f"reward.{key} is ignored, as reward.normalize_terms is false."
     for detector in reward.detectors:
-        has_own_models = detector.model or detector.sampling_model
-        if detector.name == "fast-detectgpt" and has_own_models and detector.sigmoid_centre is None:
-            yield "fast-detectgpt's P(AI) was fitted for GPT-2. Set sigmoid_centre and sigmoid_scale for its model."
+        if detector.is_zero_shot and not detector.shipped and detector.sigmoid_centre is None:
+            yield f"{detector.name}'s P(AI) was fitted for its default model. Set sigmoid_centre and sigmoid_scale."

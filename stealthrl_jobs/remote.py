@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
-from reward_serving.specs import reward_scorers
+from reward_serving.specs import judge_spec, reward_scorers
 from stealthrl.config.loading import load_config, preset_names
 from stealthrl.luggage import locate
+from stealthrl_jobs.lineup import EvaluationRequest, Lineup
 from stealthrl_jobs.mirror import refuse_credentials
-from stealthrl_jobs.paraphrase import load_policy
+from stealthrl_jobs.policies import load_policy
 from stealthrl_jobs.preflight import policy_model
 from stealthrl_jobs.submit import submit
 
@@ -22,12 +24,30 @@ def train(
 
 
 def paraphrase(
-    address: str, config_name: str | None, overrides: Sequence[str], file: str, run: str | None, out: str | None
+    address: str,
+    config_name: str | None,
+    overrides: Sequence[str],
+    file: str,
+    run: str | None,
+    out: str | None,
+    judge: bool,
 ) -> NoReturn:
     refuse_credentials(out or "")
-    local_run = run if run and locate(run).exists() else None  # Else it is a run on the head.
-    config, _ = load_policy(local_run, config_name, overrides)
-    sys.exit(submit(address, [*_config_file(config_name), file], [policy_model(config)], run=local_run))
+    runs = _local([run] if run else [])
+    config = load_policy(next(iter(runs), None), config_name, overrides).config
+    scorers = [judge_spec(config)] if judge else []
+    sys.exit(submit(address, [*_config_file(config_name), file], [policy_model(config)], scorers, runs))
+
+
+def evaluate(address: str, request: EvaluationRequest) -> NoReturn:
+    refuse_credentials(request.out or "")
+    runs = _local(request.runs)
+    files = [*request.data, *request.rewrites, *filter(None, [request.calibration, request.scores])]
+    models, scorers = [], []
+    if not request.scores:
+        lineup = Lineup(replace(request, runs=runs, methods=()), made_elsewhere=[])
+        models, scorers = [policy_model(policy.config) for policy in lineup.policies.values()], lineup.scorers()
+    sys.exit(submit(address, [*_config_file(request.config_name), *files], models, scorers, runs))
 
 
 def serve_up(address: str, config_name: str | None, overrides: Sequence[str]) -> NoReturn:
@@ -36,6 +56,11 @@ def serve_up(address: str, config_name: str | None, overrides: Sequence[str]) ->
 
 def as_it_is(address: str) -> NoReturn:
     sys.exit(submit(address))
+
+
+def _local(runs: Sequence[str]) -> list[str]:
+    """The others are runs on the head."""
+    return [run for run in runs if locate(run).exists()]
 
 
 def _config_file(config_name: str | None) -> list[str]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from reward_serving.scorers.scorer import Scorer
-from reward_serving.specs import detector_spec
-from stealthrl.config.loading import validate
+from reward_serving.specs import detector_spec, sharing_models
+from stealthrl.config.loading import named_detectors
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_records
 from stealthrl.errors import RunError, UserError
@@ -20,11 +20,8 @@ _TEXTS_AT_ONCE = 64
 
 def score(file: str, names: Sequence[str], config: Config) -> None:
     """A named detector keeps the settings that the config gives it. With no names, all of the config's are used."""
-    configured = {detector.name: detector for detector in config.reward.detectors}
-    chosen = [configured.get(name, name) for name in dict.fromkeys(names or configured)]
-    specs = [
-        detector_spec(detector, config) for detector in validate({"reward": {"detectors": chosen}}).reward.detectors
-    ]
+    detectors = named_detectors(config, names) or config.reward.detectors
+    specs = sharing_models(detector_spec(detector, config) for detector in detectors)
     if not specs:
         raise UserError("Name a detector with --detector.")
     records = read_records(file, config.data.encoding)
@@ -35,14 +32,15 @@ def score(file: str, names: Sequence[str], config: Config) -> None:
     preflight.download(preflight.scorer_models(specs))
 
     with redirect_stdout(sys.stderr):  # What a user's detector prints is not data.
-        scorers = {spec.name: Scorer(spec, device) for spec in specs}
+        scorers = {spec: Scorer(spec, device) for spec in specs}
     failures = []
     for start in range(0, len(records), _TEXTS_AT_ONCE):
         batch = records[start : start + _TEXTS_AT_ONCE]
         with redirect_stdout(sys.stderr):
-            results = {name: scorer.score([Pair("", row.text) for row in batch]) for name, scorer in scorers.items()}
+            results = {spec: scorer.score([Pair("", row.text) for row in batch]) for spec, scorer in scorers.items()}
         for index, row in enumerate(batch):
-            scores = {name: column[index] for name, column in results.items()}
+            found = {name: s for spec, column in results.items() for name, s in spec.by_part(column[index]).items()}
+            scores = {detector.name: found[detector.name] for detector in detectors}
             emit(
                 {
                     "id": row.id,

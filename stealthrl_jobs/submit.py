@@ -28,13 +28,13 @@ def submit(
     files: Iterable[str] = (),
     models: Iterable[ModelRef] = (),
     scorers: Iterable[ScorerSpec] = (),
-    run: str | None = None,
+    runs: Iterable[str] = (),
 ) -> int:
     """Returns the job's exit status."""
     client = _connect(address)
     with tempfile.TemporaryDirectory() as scratch:
         luggage = Luggage(Path(scratch))
-        _pack(luggage, files, models, scorers, run)
+        _pack(luggage, files, models, scorers, runs)
         runtime_env: dict[str, Any] = {
             "working_dir": str(luggage.working_dir),
             "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_WAIT_S)},
@@ -86,7 +86,11 @@ def _connect(address: str) -> Any:
 
 
 def _pack(
-    luggage: Luggage, files: Iterable[str], models: Iterable[ModelRef], scorers: Iterable[ScorerSpec], run: str | None
+    luggage: Luggage,
+    files: Iterable[str],
+    models: Iterable[ModelRef],
+    scorers: Iterable[ScorerSpec],
+    runs: Iterable[str],
 ) -> None:
     for spec in scorers:  # Modules first: they alone cannot go in pieces.
         models = [*models, *spec.models]
@@ -100,8 +104,9 @@ def _pack(
     for model in models:
         if model.is_folder:
             luggage.add(model.name, model_files(locate(model.name)))
-    if run:
-        luggage.add(run, RunFolder(locate(run)).policy_files())
+    for run in runs:
+        folder = RunFolder(locate(run))
+        luggage.add(run, [*folder.policy_files(), *filter(Path.exists, [folder.sources])])
 
 
 async def _follow(client: Any, job: str) -> Any:

@@ -35,6 +35,11 @@ def encoder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def judge(tmp_path_factory):
+    return tiny.encoder(tmp_path_factory.mktemp("judge"), labels=["entailment", "neutral", "contradiction"])
+
+
+@pytest.fixture(scope="session")
 def corpus():
     folder = os.environ.get("STEALTHRL_CORPUS")
     if not folder:

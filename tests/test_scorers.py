@@ -2,47 +2,26 @@ import json
 import math
 
 import pytest
-import torch
 import transformers
 
 from reward_serving.scorers.scorer import Scorer
-from reward_serving.specs import ai_index, reward_scorers
+from reward_serving.scorers.statistics import STATISTICS
+from reward_serving.specs import reward_scorers
 from reward_serving.user_code import source_files
 from stealthrl.config.loading import load_config
 from stealthrl.errors import RunError, UserError
 from stealthrl.models.windows import even_runs
 from stealthrl.records import Pair, ScoreFailure
 from tests import tiny
-
-SHORT = [" ".join(text.split()[: 10 + 3 * index]) for index, text in enumerate(tiny.TEXTS[:4])]
-LONG = " ".join(tiny.TEXTS[:3])
-
-
-def spec(*overrides, name=None):
-    specs = reward_scorers(load_config(None, overrides))
-    return next(found for found in specs if name in (None, found.name))
-
-
-def detector(settings):
-    return Scorer(spec(f"reward.detectors=[{settings}]"), "cpu")
-
-
-def measure(scorer, texts, key="score", source=""):
-    results = scorer.score([Pair(source, text) for text in texts])
-    return [result[key] if isinstance(result, dict) else result for result in results]
-
-
-def next_token_logprobs(folder, text):
-    ids = torch.tensor([tiny.tokenizer().encode(text)])
-    with torch.no_grad():
-        logits = transformers.AutoModelForCausalLM.from_pretrained(folder)(ids).logits[0, :-1]
-    return logits.double().log_softmax(-1), ids[0, 1:]
+from tests.scoring import LONG, SHORT, detector, measure, next_token_logprobs, spec
 
 
 @pytest.fixture
-def every_scorer(classifier, gpt2, encoder):
+def every_scorer(classifier, gpt2, policy, encoder):
+    zero_shot = ", ".join(f"{{name: {name}, model: {gpt2}}}" for name in STATISTICS if name != "binoculars")
+    zero_shot += f", {{name: binoculars, model: {gpt2}, observer_model: {policy}}}"
     overrides = [
-        f"reward.detectors=['hf:{classifier}', {{name: fast-detectgpt, model: {gpt2}}}]",
+        f"reward.detectors=['hf:{classifier}', {zero_shot}]",
         f"semantic={{model: {encoder}, layer: 2}}",
         f"quality.perplexity_model={gpt2}",
     ]
@@ -62,7 +41,7 @@ def test_the_end_of_a_long_text_counts(every_scorer):
 
 
 def test_an_empty_text_is_null(every_scorer):
-    assert [scorer.score([Pair(SHORT[0], ""), Pair(SHORT[0], " ")]) for scorer in every_scorer] == [[None, None]] * 4
+    assert [scorer.score([Pair(SHORT[0], ""), Pair(SHORT[0], " ")]) for scorer in every_scorer] == [[None, None]] * 9
 
 
 def test_windows_cover_each_token_once():
@@ -85,46 +64,9 @@ def sorted_by_label(rows):
     return sorted(rows, key=lambda row: row["label"] == "AI")
 
 
-@pytest.mark.parametrize(
-    ("labels", "ai_label", "expected"),
-    [
-        (["Fake", "Real"], "null", 0),
-        (["human", "ChatGPT"], "null", 1),
-        (["LABEL_0", "LABEL_1"], "LABEL_1", 1),
-        (["LABEL_0", "LABEL_1"], "null", "Say which means AI"),
-        (["ai", "machine"], "null", "Say which means AI"),
-        (["human", "ai"], "robot", "Say which means AI"),
-        (["human", "ai", "mixed"], "ai", "two classes"),
-    ],
-)
-def test_the_ai_label_is_never_guessed(tmp_path, labels, ai_label, expected):
-    (tmp_path / "config.json").write_text(json.dumps({"id2label": dict(enumerate(labels))}))
-    found = spec(f"reward.detectors=[{{name: 'hf:{tmp_path}', ai_label: {ai_label}}}]")
-    if isinstance(expected, int):
-        assert ai_index(found) == expected
-    else:
-        with pytest.raises(UserError, match=expected):
-            ai_index(found)
-
-
 def test_a_model_without_a_trained_head_is_refused(encoder):
     with pytest.raises(UserError, match="no trained RobertaForSequenceClassification"):
         detector(f"{{name: 'hf:{encoder}', ai_label: 0}}")
-
-
-@pytest.mark.parametrize("two_models", [False, True])
-def test_fast_detectgpt_matches_its_formula(gpt2, policy, two_models):
-    sampling_model = policy if two_models else gpt2
-    logprobs, tokens = next_token_logprobs(gpt2, SHORT[0])
-    excess = variance = 0
-    for row, weights, token in zip(
-        logprobs, next_token_logprobs(sampling_model, SHORT[0])[0].exp(), tokens, strict=True
-    ):
-        mean = weights @ row
-        excess += row[token] - mean
-        variance += weights @ (row - mean) ** 2
-    scorer = detector(f"{{name: fast-detectgpt, model: {gpt2}, sampling_model: {sampling_model}}}")
-    assert measure(scorer, SHORT[:1]) == pytest.approx([(excess / variance**0.5).item()], abs=1e-3)
 
 
 def test_quality_is_perplexity_and_flesch(gpt2):
@@ -207,10 +149,3 @@ def test_bertscore_gives_its_published_value():
         "28-year-old chef found dead in San Francisco mall",
     )
     assert measure(scorer, [text, source], "bertscore", source) == pytest.approx([0.983356, 1], abs=1e-5)
-
-
-def test_roberta_gives_its_published_scores(corpus):
-    lines = (corpus / "reference/fastdetectgpt_roberta-base-openai-detector.jsonl").read_text().split("\n")
-    rows = [json.loads(line) for line in lines[:-1:47]]
-    scores = measure(detector("roberta-base-openai-detector"), [row["text"] for row in rows])
-    assert torch.tensor(scores).sigmoid().tolist() == pytest.approx([row["score"] for row in rows], abs=1e-3)

@@ -74,3 +74,10 @@ def test_seeds_and_finish_reasons(sample):
     assert len(by_reason["length"].token_ids) == 24
     assert by_reason["stop"].token_ids[-1] == 2  # <|im_end|>
     assert "<|im_end|>" not in by_reason["stop"].text
+
+
+def test_more_prompt_tokens_than_one_batch_holds(sample):
+    prompts = [Prompt(Record(str(number), text), (number,)) for number, text in enumerate(tiny.TEXTS[:24])]
+    groups = sample(None, prompts)
+    assert sum(len(group.prompt_ids) for group in groups) > 2048
+    assert largest_gap(groups, ReferenceModel(CONFIG, "cpu").logprobs) < 0.001

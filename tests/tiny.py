@@ -60,10 +60,11 @@ def language_model(folder: Path, architecture="llama", seed=0, **settings) -> st
     return _save(folder, model, tokenizer())
 
 
-def encoder(folder: Path, labels=None) -> str:
+def encoder(folder: Path, labels=None, architecture="roberta", **settings) -> str:
     """With labels it is a classifier."""
     torch.manual_seed(0)
-    config = transformers.RobertaConfig(
+    config = transformers.AutoConfig.for_model(
+        architecture,
         vocab_size=VOCABULARY,
         hidden_size=32,
         num_hidden_layers=2,
@@ -71,11 +72,12 @@ def encoder(folder: Path, labels=None) -> str:
         intermediate_size=64,
         max_position_embeddings=130,
         initializer_range=0.3,
+        **settings,
     )
     if labels:
         config.id2label = dict(enumerate(labels))
-    kind = transformers.RobertaForSequenceClassification if labels else transformers.RobertaModel
-    return _save(folder, kind(config), tokenizer(framed=True))
+    kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
+    return _save(folder, kind.from_config(config), tokenizer(framed=True))
 
 
 def _save(folder, model, its_tokenizer):

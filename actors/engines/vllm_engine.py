@@ -32,6 +32,8 @@ class VllmEngine(Engine):
             gpu_memory_utilization=min(0.9, rollout_gib(config, shape, dtype) / total_gib),
             max_num_seqs=256,  # With the next, this bounds the activations that it warms up with.
             max_num_batched_tokens=max(2048, self._chat.window),
+            # On a CPU, vLLM raises when it splits the prompt of a request that has a seed.
+            enable_chunked_prefill=device != "cpu",
             enforce_eager=device == "cpu",
             generation_config="vllm",  # The model's own file would change the sampling.
             logprobs_mode="processed_logprobs",  # After temperature, as the learner takes them.

@@ -1,11 +1,12 @@
-"""A detector that is a two-class transformers model."""
+"""A detector that is a transformers model with a head of two classes or one logit."""
 
 from collections.abc import Sequence
 
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from reward_serving.specs import ScorerSpec, ai_index
+from reward_serving.heads import ai_signs
+from reward_serving.specs import ScorerSpec
 from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
 from stealthrl.models.windows import batches, encoder_windows
 from stealthrl.records import Measures, Pair
@@ -15,7 +16,7 @@ class Classifier:
     """The log-odds of AI. A long text gets the mean over its windows, weighted by their tokens."""
 
     def __init__(self, spec: ScorerSpec, device: str) -> None:
-        self._ai = ai_index(spec)
+        self._signs = torch.tensor(ai_signs(spec.name, spec.models[0], spec.ai_label), device=device)
         self._tokenizer = load_tokenizer(spec.models[0])
         self._model = load_model(AutoModelForSequenceClassification, spec.models[0], device, spec.dtype)
 
@@ -26,7 +27,7 @@ class Classifier:
         totals, counts = [0.0] * len(pairs), [0] * len(pairs)
         for batch, inputs in batches(windows, self._model):
             logits = self._model(**inputs).logits.float()
-            for window, log_odds in zip(batch, (logits[:, self._ai] - logits[:, 1 - self._ai]).tolist(), strict=True):
+            for window, log_odds in zip(batch, (logits * self._signs).sum(1).tolist(), strict=True):
                 totals[window.owner] += log_odds * len(window.token_ids)
                 counts[window.owner] += len(window.token_ids)
         return [{"score": total / count} if count else None for total, count in zip(totals, counts, strict=True)]

@@ -12,11 +12,12 @@ _MAX_MEASURE = 1e30  # Sums of these stay finite in float32.
 # By name, so that a process imports only the libraries of its own scorer.
 _CLASSES: dict[Kind, str] = {
     "classifier": "classifier:Classifier",
-    "fast-detectgpt": "fast_detectgpt:FastDetectGpt",
+    "zero-shot": "zero_shot:ZeroShot",
     "python": "python_function:PythonFunction",
     "custom": "python_function:PythonFunction",
     "semantic": "semantic:Semantic",
     "quality": "quality:Quality",
+    "judge": "judge:Judge",
 }
 
 

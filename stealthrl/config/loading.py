@@ -1,7 +1,7 @@
 """Lays a file over the preset that it extends, and `--set` over both."""
 
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -9,7 +9,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from stealthrl.config.schema import FORMAT, Config, Section
+from stealthrl.config.schema import FORMAT, Config, DetectorConfig, EvaluationConfig, Section
 from stealthrl.config.yaml_text import parse_yaml
 from stealthrl.errors import UserError, suggest
 from stealthrl.files import read_text
@@ -44,6 +44,17 @@ def validate(values: dict[str, Any]) -> Config:
         return Config.model_validate(values)
     except ValidationError as error:
         raise UserError(_explain(error.errors()[0])) from None
+
+
+def named_detectors(config: Config, names: Iterable[str]) -> list[DetectorConfig]:
+    """A detector that the config knows keeps its settings."""
+    known = {detector.name: detector for detector in [*config.reward.detectors, *config.evaluation.detectors]}
+    chosen = [known.get(name, name) for name in dict.fromkeys(names)]
+    try:
+        return EvaluationConfig.model_validate({"detectors": chosen}).detectors
+    except ValidationError as error:
+        mistake = error.errors()[0]
+        raise UserError(f"'{mistake['input']}' is an {mistake['msg'].removeprefix('Value error, ')}") from None
 
 
 def dump_config(config: Config) -> str:

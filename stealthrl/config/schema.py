@@ -17,10 +17,10 @@ from pydantic import (
     model_validator,
 )
 
+from stealthrl.config.detectors import BUILT_IN, BuiltIn
 from stealthrl.errors import suggest
 
 FORMAT = 1
-DETECTORS = ("roberta-base-openai-detector", "fast-detectgpt")
 ACTORS = ("rollout", "learner", "reference")
 
 
@@ -101,6 +101,7 @@ class DetectorConfig(Section):
     min_words: PositiveInt = 10
     model: str | None = None
     sampling_model: str | None = None
+    observer_model: str | None = None
     ai_label: str | None = None
     scale: Literal["log_odds", "probability"] = "log_odds"
     sigmoid_centre: float | None = None
@@ -115,24 +116,51 @@ class DetectorConfig(Section):
     @classmethod
     def _is_known(cls, name: str) -> str:
         kind, _, target = name.partition(":")
-        if name in DETECTORS or (kind == "hf" and target) or (kind == "python" and target.count(":") == 1):
+        if name in BUILT_IN or (kind == "hf" and target) or (kind == "python" and target.count(":") == 1):
             return name
-        raise ValueError(
-            f"unknown detector. {suggest(name, [*DETECTORS, 'hf:MODEL_OR_DIR', 'python:module:callable'])}"
-        )
+        raise ValueError(f"unknown detector. {suggest(name, [*BUILT_IN, 'hf:MODEL_OR_DIR', 'python:module:callable'])}")
 
     @model_validator(mode="after")
     def _settings_apply(self) -> Self:
-        is_function, is_zero_shot = self.name.startswith("python:"), self.name == "fast-detectgpt"
+        is_function, is_zero_shot = self.name.startswith("python:"), self.is_zero_shot
         misplaced = {
             "model": self.model and is_function,
-            "sampling_model": self.sampling_model and not is_zero_shot,
+            "sampling_model": self.sampling_model and self.name != "fast-detectgpt",
+            "observer_model": self.observer_model and self.name != "binoculars",
             "ai_label": self.ai_label and (is_function or is_zero_shot),
             "scale": self.scale != "log_odds" and not is_function,
         }
         if key := next((key for key, is_misplaced in misplaced.items() if is_misplaced), None):
             raise ValueError(f"'{key}' does not apply to {self.name}")
         return self
+
+    @property
+    def is_zero_shot(self) -> bool:
+        return self.name in BUILT_IN and BUILT_IN[self.name].statistic is not None
+
+    @property
+    def model_names(self) -> list[str]:
+        """The model that scores, then the one that a statistic takes its expectations under, if that is another."""
+        if self.name.startswith("python:"):
+            return []
+        default = BUILT_IN.get(self.name) or BuiltIn(self.name.removeprefix("hf:"))
+        names = (self.model or default.model, self.sampling_model or self.observer_model or default.second_model)
+        return [name for name in dict.fromkeys(names) if name]
+
+    @property
+    def shipped(self) -> BuiltIn | None:
+        """The figures measured for it, unless it has been given other models."""
+        is_as_shipped = self.model_names == DetectorConfig(name=self.name).model_names
+        return BUILT_IN.get(self.name) if is_as_shipped else None
+
+
+def _each_once(detectors: list[DetectorConfig]) -> list[DetectorConfig]:
+    if len({detector.name for detector in detectors}) < len(detectors):
+        raise ValueError("names a detector twice")
+    return detectors
+
+
+Detectors = Annotated[list[DetectorConfig], OneOrMore, AfterValidator(_each_once)]
 
 
 class RewardWeights(Section):
@@ -151,15 +179,8 @@ class RewardWeights(Section):
 class RewardConfig(RewardWeights):
     mode: Literal["composite"] = "composite"
     fairness_mode: Literal["esl_penalty", "global_gap"] = "esl_penalty"
-    detectors: Annotated[list[DetectorConfig], OneOrMore] = [DetectorConfig(name=name) for name in DETECTORS]
+    detectors: Detectors = [DetectorConfig(name="roberta-base-openai-detector"), DetectorConfig(name="fast-detectgpt")]
     custom: CallableName | None = None
-
-    @field_validator("detectors")
-    @classmethod
-    def _each_once(cls, detectors: list[DetectorConfig]) -> list[DetectorConfig]:
-        if len({detector.name for detector in detectors}) < len(detectors):
-            raise ValueError("names a detector twice")
-        return detectors
 
 
 class SemanticConfig(Section):
@@ -185,6 +206,16 @@ class QualityConfig(Section):
 
 class ScoringConfig(Section):
     dtype: Dtype = "float32"
+    share_models: bool = False
+
+
+class EvaluationConfig(Section):
+    detectors: Detectors = []
+    judge: str = "facebook/bart-large-mnli"
+    best_of: Annotated[int, Field(ge=2, le=1024)] = 4
+    homoglyph_share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    thresholds: Literal["overall", "per_domain"] = "overall"
+    resamples: Annotated[int, Field(ge=100, le=10_000)] = 1000
 
 
 class ResourceConfig(Section):
@@ -221,6 +252,7 @@ class Config(Section):
     semantic: SemanticConfig = SemanticConfig()
     quality: QualityConfig = QualityConfig()
     scoring: ScoringConfig = ScoringConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
     resources: dict[str, ResourceConfig] = {}
     deadlines: DeadlineConfig = DeadlineConfig()
     revisions: dict[str, str] = {}

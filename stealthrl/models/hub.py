@@ -17,6 +17,7 @@ _FULL_NAMES = {
     "distilroberta-base": "distilbert/distilroberta-base",
     "roberta-large": "FacebookAI/roberta-large",
     "roberta-base-openai-detector": "openai-community/roberta-base-openai-detector",
+    "roberta-large-openai-detector": "openai-community/roberta-large-openai-detector",
 }
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")

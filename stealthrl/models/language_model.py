@@ -19,12 +19,17 @@ class LanguageModel:
         self._model = load_model(AutoModelForCausalLM, model, device, dtype)
         self.max_tokens = min(window_tokens(self._model, self.tokenizer), _MAX_WINDOW_TOKENS)
 
-    def windows(self, texts: Sequence[str]) -> list[Window]:
+    @property
+    def tokenization(self) -> str:
+        """The same for models that split every text into the same tokens."""
+        return self.tokenizer.backend_tokenizer.to_str() if self.tokenizer.is_fast else self.tokenizer.name_or_path
+
+    def windows(self, texts: Sequence[str], max_tokens: int) -> list[Window]:
         """They overlap by a token, so every token but a text's first is predicted exactly once."""
         return [
             Window(owner, run)
             for owner, text in enumerate(texts)
-            for run in even_runs(plain_ids(self.tokenizer, text), self.max_tokens, overlap=1)
+            for run in even_runs(plain_ids(self.tokenizer, text), max_tokens, overlap=1)
         ]
 
     @torch.inference_mode()
@@ -40,7 +45,7 @@ class LanguageModel:
     def perplexities(self, texts: Sequence[str]) -> list[float | None]:
         """None for a text of fewer than two tokens, where nothing is predicted."""
         totals, counts = [0.0] * len(texts), [0] * len(texts)
-        for window, _, observed in self.predictions(self.windows(texts)):
+        for window, _, observed in self.predictions(self.windows(texts, self.max_tokens)):
             totals[window.owner] += observed.sum().item()
             counts[window.owner] += len(observed)
         return [math.exp(-total / count) if count else None for total, count in zip(totals, counts, strict=True)]

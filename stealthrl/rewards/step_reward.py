@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
+from stealthrl.config.detectors import BUILT_IN
 from stealthrl.config.schema import Config, DetectorConfig, RewardWeights
 from stealthrl.errors import RunError
 from stealthrl.records import Record, Reward, Score, ScoreFailure
@@ -11,14 +12,11 @@ from stealthrl.rewards.composite_reward import CompositeReward
 from stealthrl.rewards.fairness_metrics import ESL, NATIVE, NEITHER, compute_fairness_proxy
 from stealthrl.rewards.quality_reward import quality_score
 
-# The centre and scale that turn Fast-DetectGPT's statistic on GPT-2 into P(AI). docs/reward.md has the method.
-FAST_DETECTGPT_SIGMOID = (0.97, 3.86)
-
 _GROUP_LABELS: dict[str | None, int] = {"esl": ESL, "native": NATIVE}
 
 
 def ai_probability(detector: DetectorConfig, score: float) -> float:
-    centre, scale = FAST_DETECTGPT_SIGMOID if detector.name == "fast-detectgpt" else (0.0, 1.0)
+    centre, scale = BUILT_IN[detector.name].sigmoid if detector.is_zero_shot else (0.0, 1.0)
     centre = centre if detector.sigmoid_centre is None else detector.sigmoid_centre
     return torch.tensor((score - centre) / (detector.sigmoid_scale or scale), dtype=torch.float64).sigmoid().item()
 

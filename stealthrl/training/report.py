@@ -1,17 +1,14 @@
 """A run's report.html: curves and samples, in one file that opens offline."""
 
-import base64
-import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from stealthrl.config.schema import Config
 from stealthrl.files import write_atomically
+from stealthrl.pages import as_image, literal, new_axes, render
 from stealthrl.training.run_folder import RunFolder
 
 _CURVES = {
@@ -37,10 +34,8 @@ def write_report(folder: RunFolder, config: Config) -> None:
         if row["step"] in shown_steps and row["group_index"] < _GROUPS_SHOWN_A_STEP and row["reward"] is not None:
             groups[row["step"], row["group_index"]].append(row)
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("stealthrl.training", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    page = templates.get_template("report.html.jinja").render(
+    page = render(
+        "training/report.html.jinja",
         config=config,
         config_text=folder.config.read_text(encoding="utf-8"),
         first=metrics[0],
@@ -52,25 +47,20 @@ def write_report(folder: RunFolder, config: Config) -> None:
 
 
 def _chart(metrics: Sequence[Mapping[str, float]], key: str, title: str) -> str:
-    """An SVG image in base64. Parts of a measure, such as `detector/NAME`, are drawn beside it."""
-    figure = Figure(figsize=(4.2, 2.6), layout="constrained")
-    axes = figure.subplots()
+    """Parts of a measure, such as `detector/NAME`, are drawn beside it."""
+    axes = new_axes(title, (4.2, 2.6))
     parts = [name for name in metrics[-1] if name.startswith(f"{key}/")]
     for name in [key, *parts] if len(parts) > 1 else [key]:
         rows = [row for row in metrics if name in row]
         axes.plot(
             [row["step"] for row in rows],
             [row[name] for row in rows],
-            label=name.partition("/")[2][-36:].replace("$", r"\$") or "weighted mean",
+            label=literal(name.partition("/")[2]) or "weighted mean",
             linewidth=2 if name == key else 1,
             marker="." if len(rows) <= 50 else "",
         )
     if len(parts) > 1:
         axes.legend(fontsize=7, framealpha=0.5)
-    axes.set_title(title, fontsize=10, loc="left")
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.spines[["top", "right"]].set_visible(False)
-    image = io.BytesIO()
-    figure.savefig(image, format="svg")
-    return base64.b64encode(image.getvalue()).decode()
+    return as_image(axes)

@@ -18,6 +18,8 @@ MAY_CHANGE = (
     "trainer.microbatch_tokens",
     "rollout.engine",
     "data.encoding",
+    "scoring.share_models",
+    "evaluation",
     "device",
     "gpu_memory_gib",
     "trust_remote_code",

@@ -31,7 +31,10 @@ class RunFolder:
         self.report = path / "report.html"
 
     def write_inputs(self, config: Config, sources: Sequence[Record]) -> None:
-        rows = ({"id": row.id, "text": row.text, "label": row.label, "group": row.group} for row in sources)
+        rows = (
+            {"id": s.id, "text": s.text, "label": s.label, "group": s.group, "document": s.columns.get("document")}
+            for s in sources
+        )
         write_atomically(self.sources, "".join(f"{json.dumps(row)}\n" for row in rows).encode())
         write_atomically(self.config, dump_config(config).encode())
 

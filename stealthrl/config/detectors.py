@@ -1,0 +1,29 @@
+"""The built-in detectors, and the figures that ship with them. docs/detectors.md says how those were measured."""
+
+from dataclasses import dataclass, field
+
+_SMOL = "HuggingFaceTB/SmolLM2-135M"
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    model: str
+    statistic: str | None = None  # What a zero-shot detector computes. A classifier has none.
+    second_model: str | None = None
+    # These two hold for the models above, in float32.
+    sigmoid: tuple[float, float] = (0.0, 1.0)  # The centre and scale that turn a score into P(AI).
+    thresholds: dict[float, float] = field(default_factory=dict)  # By target false positive rate.
+
+
+BUILT_IN = {
+    "roberta-base-openai-detector": BuiltIn("roberta-base-openai-detector"),
+    "roberta-large-openai-detector": BuiltIn("roberta-large-openai-detector"),
+    "mage": BuiltIn("yaful/MAGE"),
+    "radar": BuiltIn("TrustSafeAI/RADAR-Vicuna-7B"),
+    "fast-detectgpt": BuiltIn("gpt2", "conditional probability curvature", sigmoid=(0.97, 3.86)),
+    "binoculars": BuiltIn(f"{_SMOL}-Instruct", "minus the ratio of loss to cross-entropy", second_model=_SMOL),
+    "likelihood": BuiltIn("gpt2", "mean log-probability"),
+    "log-rank": BuiltIn("gpt2", "minus the mean log rank"),
+    "lrr": BuiltIn("gpt2", "ratio of loss to log rank"),
+    "entropy": BuiltIn("gpt2", "minus the mean entropy"),
+}

@@ -1,0 +1,98 @@
+"""What a reader must know before trusting the figures, in plain words."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from stealthrl.evaluation.analysis import Analysis
+from stealthrl.evaluation.calibration import GIVEN, TARGETS
+from stealthrl.evaluation.scorecard import Scorecard
+from stealthrl.evaluation.table import CAUGHT, SHORT, UNTOUCHED
+from stealthrl.evaluation.wording import SHORT_TOKENS
+
+_FEW_ABOVE = 3  # With fewer calibration texts above it than this, a threshold is mostly chance.
+
+
+def caveats(analysis: Analysis) -> list[str]:
+    detectors_by_note = defaultdict(list)
+    for card in analysis.cards:
+        for note in (*_of_thresholds(analysis, card), *_of_scores(analysis, card)):
+            detectors_by_note[note].append(card.detector.name)
+    of_detectors = [
+        note if len(names) == len(analysis.cards) else f"{', '.join(names)}: {note}"
+        for note, names in detectors_by_note.items()
+    ]
+    return [*of_detectors, *analysis.table.notes, *_of_texts(analysis)]
+
+
+def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
+    texts, threshold = analysis.table.texts, card.thresholds[str(TARGETS[0])]
+    if threshold.origin == "shipped":
+        yield (
+            "The data has no human texts to calibrate on, so the thresholds shipped with StealthRL stand in. They were "
+            "set on other texts, of 60 to 120 words: their false positive rate on yours is unknown, and the intervals "
+            "take them as fixed."
+        )
+        return
+    if not (counts := threshold.calibration_counts):
+        yield "There are no human texts to calibrate on, and no shipped thresholds. Add some, or give --threshold."
+        return
+
+    origin = "half of the data's documents" if texts.in_data.all() else "the calibration file"
+    yield (
+        f"Thresholds were set{' for each domain' if analysis.per_domain else ''} on {sum(counts.values()):,} human "
+        f"texts from {origin}. False positive rates at those thresholds are measured on other texts."
+    )
+    fewest = min(counts.values())
+    held = f"The smallest domain's {fewest} human texts" if analysis.per_domain else f"{fewest} human texts"
+    for target in TARGETS:
+        if fewest * target < _FEW_ABOVE:
+            yield (
+                f"{held} are too few to set a threshold for {target:.0%} false positives: that takes "
+                f"{_FEW_ABOVE / target:.0f} or more. Expect about {(int(fewest * target) + 1) / (fewest + 1):.1%} "
+                "on new texts, and read the achieved rate."
+            )
+    if (without := texts.in_data & np.isnan(threshold.by_text)).any():
+        domains = texts.columns["domain"]
+        names = ", ".join(domains.values[code] or "(no domain)" for code in np.unique(domains.codes[without]))
+        yield f"{without.sum():,} texts are left out of the rates, as no human text calibrates their domain: {names}."
+
+
+def _of_scores(analysis: Analysis, card: Scorecard) -> Iterator[str]:
+    table = analysis.table
+    if unscored := (table.untouched.present & np.isnan(card.untouched)).sum():
+        yield f"{unscored:,} untouched texts have no score, as when one is too short to judge, and are left out."
+    for method in table.methods[1:]:
+        if caught := (card.scores(method) == CAUGHT).sum():
+            yield f"{caught:,} rewrites by {method.name} have no score, and count as caught."
+
+    scores = card.untouched[~np.isnan(card.untouched)]
+    if len(scores) > 1 and scores.min() == scores.max():
+        yield "Every untouched text has the same score, so no threshold tells human from AI."
+    elif (
+        len(scores)
+        and GIVEN in card.thresholds
+        and not scores.min() <= card.thresholds[GIVEN].by_text[0] < scores.max()
+    ):
+        yield "The given threshold lies outside all the untouched scores. Check its scale and its sign."
+    auroc = analysis.result(UNTOUCHED, card.detector.name)["auroc"]
+    if auroc.interval and auroc.interval[1] < 0.5:
+        yield "Untouched AI texts score lower than human ones. If lower is meant to be AI, negate the scores."
+
+
+def _of_texts(analysis: Analysis) -> Iterator[str]:
+    texts = analysis.table.texts
+    sources = texts.is_ai & analysis.table.untouched.present
+    for method in analysis.table.methods[1:]:
+        if strays := (method.present & ~sources).sum():
+            yield f"{strays:,} rewrites by {method.name} have no untouched text of the same id, and so no evasion."
+        elif (count := method.present.sum()) < sources.sum():
+            yield f"{method.name} has rewrites of {count:,} of the {sources.sum():,} AI texts. Only those count."
+        if "faithful" in method.measures and (unjudged := np.isnan(method.measures["faithful"][method.present]).sum()):
+            yield f"{unjudged:,} rewrites by {method.name} have no 'faithful', and are left out of its evasion."
+    if short := (texts.columns["length"].rows_of(SHORT) & texts.in_data).sum():
+        yield (
+            f"{short:,} of the {texts.in_data.sum():,} texts are short, under {SHORT_TOKENS} tokens, "
+            "where detectors are least reliable."
+        )

@@ -1,0 +1,91 @@
+"""The result in plain words: a paragraph for each detector."""
+
+from collections.abc import Iterator
+
+from stealthrl.evaluation.analysis import Analysis, Entry
+from stealthrl.evaluation.calibration import GIVEN, TARGETS
+from stealthrl.evaluation.resampling import Figure
+from stealthrl.evaluation.scorecard import Scorecard
+from stealthrl.evaluation.table import UNTOUCHED
+
+_FEW_TEXTS = 30
+
+
+def headline_target(card: Scorecard) -> str:
+    return GIVEN if GIVEN in card.thresholds else str(TARGETS[-1])
+
+
+def target_name(target: str) -> str:
+    return "the given threshold" if target == GIVEN else f"a threshold set for {float(target):.0%} false positives"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < abs(share) < 0.1 or 0.99 < abs(share) < 1 else f"{share:.0%}"
+
+
+def finding(analysis: Analysis) -> list[str]:
+    paragraphs = []
+    for card in analysis.cards:
+        name, target = card.detector.name, headline_target(card)
+        untouched = analysis.result(UNTOUCHED, name)
+        rewritten = [analysis.result(method.name, name) for method in analysis.table.methods[1:]]
+        parts = [_untouched(untouched, target), *_rewritten(rewritten, target), *_fairness(untouched, target)]
+        paragraphs.append(" ".join(parts))
+    return paragraphs
+
+
+def _untouched(entry: Entry, target: str) -> str:
+    tpr, fpr = entry["tpr"][target], entry["achieved_fpr"][target]
+    clauses = []
+    if tpr.value is not None:
+        clauses.append(f"catches {_with_range(tpr)} of {tpr.count:,} untouched AI texts")
+    if fpr.value is not None:
+        clauses.append(f"wrongly flags {_with_range(fpr)} of {fpr.count:,} human texts")
+    if not clauses:
+        return f"For {entry['detector']}, no rate on untouched text can be given. {tpr.reason}"
+    return f"At {target_name(target)}, {entry['detector']} {', and '.join(clauses)}."
+
+
+def _rewritten(entries: list[Entry], target: str) -> Iterator[str]:
+    judged = [entry for entry in entries if entry["faithful_evasion"][target].value is not None]
+    best = max(
+        judged,
+        key=lambda e: (e["faithful_evasion"][target].value, e["strict_evasion"][target].value or 0),
+        default=None,
+    )
+    if best:
+        faithful, strict = best["faithful_evasion"][target], best["strict_evasion"][target]
+        if faithful.value:
+            by_strict = f", and {_with_range(strict)} by the strict measure" if strict.value is not None else ""
+            yield (
+                f"Of the {faithful.count:,} that it catches, the strongest method, {best['method']}, gets "
+                f"{_with_range(faithful)} past it with their meaning kept{by_strict}."
+            )
+        else:
+            yield (
+                f"No method got any of the {faithful.count:,} that it catches past it with the meaning kept. The true "
+                f"share may be up to {percent(faithful.interval[1])}, and a stronger attacker may do better."
+            )
+        if faithful.count < _FEW_TEXTS:
+            yield "That is too few texts to conclude much."
+    scored = [entry for entry in entries if entry["tpr"][target].value is not None]
+    if lowest := min(scored, key=lambda entry: entry["tpr"][target].value, default=None):
+        yield (
+            f"Whatever became of the meaning, it catches the fewest after {lowest['method']}: "
+            f"{_with_range(lowest['tpr'][target])}."
+        )
+
+
+def _fairness(entry: Entry, target: str) -> Iterator[str]:
+    esl, native, gap = (entry[key][target] for key in ("fpr_esl", "fpr_native", "fpr_gap"))
+    if gap.interval:
+        verdict = "could be chance" if gap.interval[0] <= 0 <= gap.interval[1] else "is more than chance"
+        yield (
+            f"It wrongly flags {percent(esl.value)} of the texts by learners of English and {percent(native.value)} "
+            f"of those by native writers, a gap that {verdict}."
+        )
+
+
+def _with_range(figure: Figure) -> str:
+    low, high = figure.interval or (0, 1)
+    return f"{percent(figure.value or 0)} ({percent(low)} to {percent(high)})"

@@ -1,0 +1,134 @@
+"""The texts of an evaluation: those tested, those that calibrate, and rewrites that were made elsewhere."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stealthrl.data.reader import Row, cell_text, read_records, text_of
+from stealthrl.errors import UserError
+from stealthrl.evaluation.table import UNTOUCHED, Texts, TextsBuilder
+from stealthrl.evaluation.wording import runs_of_words, words
+from stealthrl.records import Record
+
+SHARED_WITH_TEST = "calibration rows share a document or a text with the human test rows, and are left out."
+
+_OVERLAP_WORDS = 12
+
+
+@dataclass(frozen=True)
+class Inputs:
+    records: list[Record]  # The untouched texts: the data's, then the calibration file's.
+    texts: Texts
+    rewrites: dict[str, dict[int, str]]  # By method, then by the row of their source.
+    notes: list[str]
+
+    @property
+    def sources(self) -> dict[int, Record]:
+        return {row: record for row, record in enumerate(self.records) if record.label == "ai"}
+
+
+def method_of(row: Row) -> str:
+    name = cell_text(row.get("method"))
+    return UNTOUCHED if name is None or name.lower() == UNTOUCHED else name
+
+
+def read_inputs(
+    data: Sequence[str], calibration: str | None, rewrite_files: Sequence[str], by: Sequence[str], encoding: str | None
+) -> Inputs:
+    rows = [record for name in dict.fromkeys(data) for record in read_records(name, encoding)]
+    records = _labelled([record for record in rows if method_of(record.columns) == UNTOUCHED])
+    if not records:
+        raise UserError("--data has no untouched text: every row has a 'method'.")
+    made_elsewhere = [(method_of(record.columns), record) for record in rows] + [
+        (cell_text(record.columns.get("method")) or Path(name).stem, record)
+        for name in dict.fromkeys(rewrite_files)
+        for record in read_records(name, encoding)
+    ]
+    rewrites, notes = _match([pair for pair in made_elsewhere if pair[0].lower() != UNTOUCHED], records)
+
+    tested = len(records)
+    if calibration:
+        humans, left_out = _calibration_rows(calibration, encoding, records)
+        records += humans
+        notes += [f"{left_out:,} {SHARED_WITH_TEST}"] if left_out else []
+
+    builder, documents = TextsBuilder(by), dict[str, str]()
+    for row, record in enumerate(records):
+        own = cell_text(record.columns.get("id")) if row < tested else None
+        # A text that stands twice is one document, so that it cannot both set a threshold and test it.
+        document = documents.setdefault(_gist(record), _document(record) or own or _gist(record))
+        builder.add(record.id, record.label == "ai", in_data=row < tested)
+        builder.describe(row, document, record.text, record.columns)
+    return Inputs(records, builder.build(), rewrites, notes)
+
+
+def count_overlap(tested: Sequence[Record], trained_on: Sequence[Record]) -> int:
+    """How many tested texts share their document, their words or a long run of words with a text trained on."""
+    rows_by_mark: dict[object, list[int]] = defaultdict(list)
+    for row, record in enumerate(tested):
+        for mark in _marks(record):
+            rows_by_mark[mark].append(row)
+    return len({row for record in trained_on for mark in _marks(record) for row in rows_by_mark.pop(mark, ())})
+
+
+def _marks(record: Record) -> set[object]:
+    document = [("document", name)] if (name := _document(record)) else []
+    return {_gist(record), *document, *map(hash, runs_of_words(record.text, _OVERLAP_WORDS))}
+
+
+def _labelled(records: list[Record]) -> list[Record]:
+    if unlabelled := next((record for record in records if record.label is None), None):
+        raise UserError(f"{unlabelled.origin}: to be evaluated it needs a 'label', 'human' or 'ai'.")
+    return records
+
+
+def _calibration_rows(name: str, encoding: str | None, tested: list[Record]) -> tuple[list[Record], int]:
+    rows = _labelled([row for row in read_records(name, encoding) if method_of(row.columns) == UNTOUCHED])
+    if not (humans := [record for record in rows if record.label == "human"]):
+        raise UserError(f"{name} has no untouched human row to calibrate on.")
+    test_humans = [record for record in tested if record.label == "human"]
+    texts, documents = set(map(_gist, test_humans)), set(map(_document, test_humans)) - {None}
+    if not (own := [row for row in humans if _gist(row) not in texts and _document(row) not in documents]):
+        raise UserError(
+            f"Every human row of {name} shares a document or a text with the tested rows. "
+            "Without --calibration, those are split by document."
+        )
+    return own, len(humans) - len(own)
+
+
+def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[dict[str, dict[int, str]], list[str]]:
+    """A rewrite names its source by the same `id`, or by holding its text as `source`."""
+    rows_by_id, rows_by_text = defaultdict(list), defaultdict(list)
+    for row, record in enumerate(records):
+        rows_by_id[record.id].append(row)
+        rows_by_text[record.text].append(row)
+    matched: dict[str, dict[int, str]] = defaultdict(dict)
+    of_humans = 0
+    for method, rewrite in rewrites:
+        same_id = rows_by_id[rewrite.id] if cell_text(rewrite.columns.get("id")) else []
+        has_source = isinstance(rewrite.columns.get("source"), str)
+        same_text = rows_by_text[text_of(rewrite.columns, "source")] if has_source else []
+        rows = [row for row in same_text if row in same_id] or same_text or same_id
+        if not rows:
+            raise UserError(
+                f"{rewrite.origin}: this rewrite has neither the 'id' nor the 'source' of a text in --data."
+            )
+        sources = [row for row in rows if records[row].label == "ai"]
+        if not sources or rewrite.label == "human":
+            of_humans += 1
+        elif len({records[row].text for row in sources}) > 1:
+            raise UserError(f"{rewrite.origin}: several AI texts in --data have the id '{rewrite.id}'.")
+        elif (free := next((row for row in sources if row not in matched[method]), None)) is None:
+            raise UserError(f"{rewrite.origin}: its source has a rewrite by '{method}' already.")
+        else:
+            matched[method][free] = rewrite.text
+    return dict(matched), [f"{of_humans:,} rewrites are of human texts, and are left out."] if of_humans else []
+
+
+def _document(record: Record) -> str | None:
+    return cell_text(record.columns.get("document"))
+
+
+def _gist(record: Record) -> str:
+    return " ".join(words(record.text))

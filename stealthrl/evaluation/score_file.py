@@ -1,0 +1,169 @@
+"""Reads the scores of detectors that run elsewhere into a table."""
+
+import math
+import reprlib
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stealthrl.data.reader import Row, cell_text, group_of, label_of, parse_rows, text_of
+from stealthrl.errors import UserError
+from stealthrl.evaluation.inputs import SHARED_WITH_TEST, method_of
+from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Method, Table, TextsBuilder
+from stealthrl.luggage import locate
+
+UNNAMED = "detector"
+MAX_SERIES = 200  # Methods times detectors.
+
+_MAX_SCORE = 1e30
+_VERDICTS = {"true": 1.0, "1": 1.0, "1.0": 1.0, "false": 0.0, "0": 0.0, "0.0": 0.0}
+
+
+def read_scores(name: str, calibration: str | None, by: Sequence[str], encoding: str | None) -> Table:
+    reader = _Reader(by)
+    for _ in parse_rows(name, encoding, partial(reader.add, True)):
+        pass
+    if calibration:
+        if locate(calibration).exists() and locate(calibration).samefile(locate(name)):
+            raise UserError("--calibration must not be the file that is tested. Without it, the human rows are split.")
+        if not sum(parse_rows(calibration, encoding, partial(reader.add, False))):
+            why = f" Of its rows, {'; '.join(reader.notes())}" if reader.notes() else ""
+            raise UserError(f"{calibration} has no untouched human row to calibrate on.{why}")
+    return reader.table()
+
+
+class _Series:
+    """A value for some of the texts, of which there may yet be more."""
+
+    def __init__(self) -> None:
+        self._values = array("d")
+        self._is_set = bytearray()
+
+    def set(self, row: int, value: float) -> float | None:
+        """Returns the value that the row had already."""
+        if (more := row + 1 - len(self._values)) > 0:
+            self._values.extend([math.nan] * more)
+            self._is_set.extend(bytes(more))
+        earlier = self._values[row] if self._is_set[row] else None
+        self._values[row], self._is_set[row] = value, True
+        return earlier
+
+    def values(self, count: int) -> np.ndarray:
+        return np.concatenate([self._values, np.full(count - len(self._values), np.nan)])
+
+    def is_set(self, count: int) -> np.ndarray:
+        return np.frombuffer(self._is_set.ljust(count, b"\0"), dtype=bool)
+
+
+class _Reader:
+    def __init__(self, by: Sequence[str]) -> None:
+        self._builder = TextsBuilder(by)
+        self._rows: dict[tuple[bool, bool], dict[str, int]] = defaultdict(dict)  # By file and label, then by id.
+        self._human_documents: set[str] = set()
+        self._methods, self._detectors = {UNTOUCHED: None}, dict[str, None]()
+        self._scores: dict[tuple[str, str], _Series] = defaultdict(_Series)
+        self._verdicts: dict[tuple[str, str], _Series] = defaultdict(_Series)
+        self._texts: dict[str, dict[int, str]] = defaultdict(dict)
+        self._left_out = Counter[str]()
+
+    def add(self, in_data: bool, row: Row, line: int) -> bool:
+        """Returns whether the row is of use."""
+        if (label := label_of(row)) is None:
+            raise ValueError("it needs a 'label', 'human' or 'ai'")
+        is_ai, method, score, document = label == "ai", method_of(row), _score(row), cell_text(row.get("document"))
+        detector = self._detector(row, in_data)
+        group_of(row)
+        if reason := self._why_not(in_data, is_ai, method, detector, document):
+            self._left_out[reason] += 1
+            return False
+        self._methods[method] = self._detectors[detector] = None
+        if len(self._methods) * len(self._detectors) > MAX_SERIES:
+            raise ValueError(f"methods times detectors is over the limit of {MAX_SERIES}")
+        if in_data and not is_ai and document:
+            self._human_documents.add(document)
+
+        index = self._text(row, line, in_data, is_ai, method)
+        value = score if score is not None else math.nan if method == UNTOUCHED else CAUGHT
+        if self._scores[method, detector].set(index, value) is not None:
+            raise ValueError(f"the id {reprlib.repr(row['id'])} has a score already, by the same detector and method")
+        for name in ("faithful", "strict") if method != UNTOUCHED else ():
+            verdict = _verdict(row, name)
+            if verdict is not None and self._verdicts[method, name].set(index, verdict) not in (None, verdict):
+                raise ValueError(f"'{name}' differs from an earlier row of the same id and method")
+        return True
+
+    def notes(self) -> list[str]:
+        return [f"{count:,} {reason}" for reason, count in self._left_out.items()]
+
+    def table(self) -> Table:
+        if not self._detectors:
+            raise UserError(f"No row is of use: {'; '.join(self.notes())}")
+        texts = self._builder.build()
+        count, methods = len(texts.ids), []
+        for name in self._methods:
+            series = {detector: self._scores[name, detector] for detector in self._detectors}
+            present = np.logical_or.reduce([each.is_set(count) for each in series.values()])
+            scores = {detector: each.values(count) for detector, each in series.items()}
+            verdicts = {kind: each.values(count) for (method, kind), each in self._verdicts.items() if method == name}
+            if len(verdicts) == 2:
+                verdicts["strict"][verdicts["faithful"] == 0] = 0
+            methods.append(Method(name, present, self._texts[name], scores, verdicts))
+        return Table(texts, methods, [Detector(name, "as given") for name in self._detectors], self.notes())
+
+    def _detector(self, row: Row, in_data: bool) -> str:
+        name = cell_text(row.get("detector"))
+        if name or in_data:
+            return name or UNNAMED
+        if len(self._detectors) > 1:
+            raise ValueError("it needs a 'detector', as the tested rows have several")
+        return next(iter(self._detectors), UNNAMED)
+
+    def _why_not(self, in_data: bool, is_ai: bool, method: str, detector: str, document: str | None) -> str | None:
+        if not is_ai and method != UNTOUCHED:
+            return "rows are rewrites of human text, and are left out."
+        if in_data:
+            return None
+        if is_ai:
+            return "calibration rows are AI texts, which set no threshold."
+        if detector not in self._detectors:
+            return "calibration rows are of a detector that the tested rows do not name."
+        return SHARED_WITH_TEST if document in self._human_documents else None
+
+    def _text(self, row: Row, line: int, in_data: bool, is_ai: bool, method: str) -> int:
+        """Rows of one id and label are one text, which its untouched row describes."""
+        identifier, known = cell_text(row.get("id")), self._rows[in_data, is_ai]
+        is_new = identifier not in known
+        index = self._builder.add(identifier or str(line), is_ai, in_data) if is_new else known[str(identifier)]
+        if identifier:
+            known[identifier] = index
+        for key, owner in (("source", UNTOUCHED), ("text", method)):
+            if isinstance(row.get(key), str) and (key == "text" or method != UNTOUCHED):
+                self._texts[owner][index] = text_of(row, key)
+        if is_new or method == UNTOUCHED:
+            own = (identifier or f"line {line}") if in_data else f"calibration {identifier or line}"
+            self._builder.describe(index, cell_text(row.get("document")) or own, self._texts[UNTOUCHED].get(index), row)
+        return index
+
+
+def _score(row: Row) -> float | None:
+    if "score" not in row:
+        raise ValueError(f"no 'score' among the keys {reprlib.repr(list(row))}")
+    if (value := row["score"]) is None:
+        return None
+    try:
+        if not isinstance(value, bool) and abs(score := float(value)) < _MAX_SCORE:
+            return score
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"'score' must be a finite number, or null for a text that has none, not {reprlib.repr(value)}")
+
+
+def _verdict(row: Row, key: str) -> float | None:
+    value: Any = cell_text(row.get(key))
+    if value is not None and value.lower() not in _VERDICTS:
+        raise ValueError(f"'{key}' must be true, false or null, not {reprlib.repr(value)}")
+    return value and _VERDICTS[value.lower()]

@@ -1,0 +1,152 @@
+"""All that an evaluation has measured, in columns. Every array has one entry for each untouched text."""
+
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from stealthrl.data.reader import cell_text
+from stealthrl.errors import UserError, suggest
+from stealthrl.evaluation.wording import SHORT_TOKENS, count_tokens
+
+UNTOUCHED = "none"
+CAUGHT = np.inf  # The score of a rewrite that is too short to judge: it has evaded nothing.
+MEASURES = ("bertscore", "entailment", "perplexity", "flesch", "copy_rate")
+SHORT = f"short: under {SHORT_TOKENS} tokens"
+
+Relation = Literal["trained against", "related", "held out"]
+
+_LENGTHS = ((SHORT_TOKENS, SHORT), (200, "100 to 199 tokens"), (500, "200 to 499 tokens"))
+_MAX_SLICES = 40
+_NUMBER_BINS = 5
+
+
+@dataclass(frozen=True)
+class Column:
+    codes: np.ndarray
+    values: list[str | None]  # By code.
+
+    def rows_of(self, value: str) -> np.ndarray:
+        return self.codes == (self.values.index(value) if value in self.values else -1)
+
+    def slices(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The rows of each value. Of too many values, numbers are binned and the rarest names are pooled."""
+        names = {code: value for code, value in enumerate(self.values) if value is not None}
+        numbers = _as_numbers(self.values)
+        if len(names) > _MAX_SLICES and numbers is not None:
+            by_row = numbers[self.codes]
+            edges = np.unique(np.nanquantile(by_row, np.linspace(0, 1, _NUMBER_BINS + 1)[:-1], method="lower"))
+            for low, high in zip(edges, [*edges[1:], np.inf], strict=True):
+                rows = np.flatnonzero((low <= by_row) & (by_row < high))
+                yield f"{low:g} to {by_row[rows].max():g}", rows
+            return
+        counts = np.bincount(self.codes, minlength=len(self.values))
+        by_size = sorted(names, key=lambda code: -counts[code])
+        shown, pooled = by_size[:_MAX_SLICES], by_size[_MAX_SLICES:]
+        for code in sorted(shown, key=lambda code: _natural(names[code]) if numbers is None else numbers[code]):
+            yield names[code], np.flatnonzero(self.codes == code)
+        if pooled:
+            yield f"({len(pooled)} rarer values)", np.flatnonzero(np.isin(self.codes, pooled))
+
+
+@dataclass(frozen=True)
+class Texts:
+    ids: list[str]
+    documents: np.ndarray
+    is_ai: np.ndarray
+    in_data: np.ndarray  # False for the rows of a calibration file.
+    columns: dict[str, Column]
+
+
+@dataclass
+class Method:
+    """One way of rewriting the AI texts. `none` holds all the texts as they are."""
+
+    name: str
+    present: np.ndarray
+    texts: Mapping[int, str] = field(default_factory=dict)
+    scores: dict[str, np.ndarray] = field(default_factory=dict)  # By detector; NaN where there is none.
+    measures: dict[str, np.ndarray] = field(default_factory=dict)  # MEASURES, `faithful` and `strict`, likewise.
+    relations: dict[str, Relation] = field(default_factory=dict)  # Where they differ from the detector's own.
+
+
+@dataclass(frozen=True)
+class Detector:
+    name: str
+    scale: str
+    relation: Relation | None = None
+    given_threshold: float | None = None  # On the scale of its scores.
+    shipped_thresholds: Mapping[float, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    texts: Texts
+    methods: list[Method]  # `none` is the first.
+    detectors: list[Detector]
+    notes: list[str]
+
+    @property
+    def untouched(self) -> Method:
+        return self.methods[0]
+
+
+class TextsBuilder:
+    """Keeps each distinct value once, so that a million rows stay small."""
+
+    def __init__(self, by: Sequence[str]) -> None:
+        self._asked = [name.strip().lower() for name in by]
+        self._names = list(dict.fromkeys(["domain", "generator", "length", "group", *self._asked]))
+        self._codes: dict[str, dict[Any, int]] = {name: {} for name in self._names}
+        self._coded = {name: array("i") for name in self._names}
+        self._seen_columns: set[str] = set()
+        self._document_codes: dict[str, int] = {}
+        self._ids: list[str] = []
+        self._documents, self._is_ai, self._in_data = array("i"), array("b"), array("b")
+
+    def add(self, identifier: str, is_ai: bool, in_data: bool) -> int:
+        """Returns the new text's row, to be described next."""
+        self._ids.append(identifier)
+        self._is_ai.append(is_ai)
+        self._in_data.append(in_data)
+        for codes in (self._documents, *self._coded.values()):
+            codes.append(0)
+        return len(self._ids) - 1
+
+    def describe(self, row: int, document: str, text: str | None, columns: Mapping[str, Any]) -> None:
+        self._documents[row] = self._document_codes.setdefault(document, len(self._document_codes))
+        self._seen_columns.update(columns)
+        for name, codes in self._codes.items():
+            value = _length(text) if name == "length" else cell_text(columns.get(name))
+            self._coded[name][row] = codes.setdefault(value.lower() if value and name == "group" else value, len(codes))
+
+    def build(self) -> Texts:
+        for name in self._asked:
+            if not any(self._codes[name]):
+                raise UserError(f"No row has the column '{name}' of --by. {suggest(name, sorted(self._seen_columns))}")
+        # Numbered in the order of their names, so that the order of the rows changes no split and no interval.
+        ranks = np.argsort([self._document_codes[name] for name in sorted(self._document_codes)])
+        columns = {name: Column(np.array(self._coded[name]), list(self._codes[name])) for name in self._names}
+        is_ai, in_data = (np.array(flags, dtype=bool) for flags in (self._is_ai, self._in_data))
+        return Texts(self._ids, ranks[np.array(self._documents)], is_ai, in_data, columns)
+
+
+def _length(text: str | None) -> str | None:
+    if text is None:
+        return None
+    tokens = count_tokens(text)
+    return next((name for limit, name in _LENGTHS if tokens < limit), "500 tokens or more")
+
+
+def _natural(name: str) -> tuple[bool, str]:
+    return name != SHORT, name.casefold()
+
+
+def _as_numbers(values: list[str | None]) -> np.ndarray | None:
+    try:
+        numbers = np.array([np.nan if value is None else float(value) for value in values])
+    except ValueError:
+        return None
+    return None if np.isinf(numbers).any() else numbers

@@ -1,0 +1,46 @@
+"""What the reports share. Each is one file that opens offline, and in which the user's text stays text."""
+
+import base64
+import io
+import warnings
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_MAX_LABEL_CHARACTERS = 36
+
+
+def render(template: str, **values: Any) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("stealthrl", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template(template).render(values)
+
+
+def new_axes(title: str, size: tuple[float, float]) -> Axes:
+    axes = Figure(figsize=size, layout="constrained").subplots()
+    axes.set_title(title, fontsize=10, loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def literal(label: str) -> str:
+    """Matplotlib would read $ as mathematics, and leave a label that starts with _ out of the legend."""
+    shown = "".join(char if char.isprintable() else " " for char in label[-_MAX_LABEL_CHARACTERS:]).replace("$", r"\$")
+    return f" {shown}" if shown.startswith("_") else shown
+
+
+def as_image(axes: Axes) -> str:
+    """A data URL. The browser draws the letters, as it has fonts for more scripts."""
+    image = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        axes.figure.figure.savefig(image, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -1,0 +1,60 @@
+"""The policies that rewrite texts: a run's, or the untrained model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stealthrl.config.loading import load_config
+from stealthrl.config.schema import Config
+from stealthrl.data.sources import derive_seed
+from stealthrl.luggage import locate
+from stealthrl.records import Adapter, Record
+from stealthrl.training.run_folder import RunFolder
+from stealthrl_jobs.destination import lasting_path
+from stealthrl_jobs.plan import Plan, make_plan
+
+_MIN_CACHED_GROUPS = 8  # vLLM's cache is sized for a training step, which may be far smaller than a batch of rewrites.
+# A run's model and prompt carry over, but not its hosts, nor a scoring precision that was chosen for speed.
+_ANYWHERE = [
+    "device=auto",
+    "gpu_memory_gib=null",
+    "rollout.engine=auto",
+    "data.encoding=null",
+    "trust_remote_code=false",
+    "scoring.dtype=float32",
+]
+
+
+@dataclass(frozen=True)
+class Policy:
+    config: Config
+    adapter: Adapter | None
+
+    def identity(self) -> str:
+        """All that decides a rewrite, but its source and its seed."""
+        model = self.config.model
+        sampling = self.config.rollout.model_dump(include={"prompt", "system_prompt", "temperature", "max_new_tokens"})
+        return repr((self.config.revisions[model.name], model.dtype, sampling, self.adapter and self.adapter.id))
+
+
+def run_folder(run: str) -> RunFolder:
+    return RunFolder(locate(run) if locate(run).exists() else lasting_path(run))
+
+
+def load_policy(run: str | None, config_name: str | None, overrides: Sequence[str]) -> Policy:
+    if run is None:
+        return Policy(load_config(config_name, overrides), None)
+    folder = run_folder(run)
+    adapter = folder.read_policy()
+    trained = load_config(str(folder.config), _ANYWHERE).model_dump(exclude={"resources"})
+    return Policy(load_config(config_name, overrides, base=trained), adapter)
+
+
+def rollout_plan(policy: Policy) -> Plan:
+    trainer = policy.config.trainer
+    roomy = trainer.model_copy(update={"groups_per_step": max(trainer.groups_per_step, _MIN_CACHED_GROUPS)})
+    return make_plan(policy.config.model_copy(update={"trainer": roomy}), ["rollout"], [])
+
+
+def rewrite_seeds(source: Record, seed: int, count: int = 1) -> tuple[int, ...]:
+    """A row's rewrites do not depend on the rows around it, and its first does not depend on their number."""
+    return tuple(derive_seed(seed, source.id, source.text, index) for index in range(count))
