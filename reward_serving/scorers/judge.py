@@ -13,7 +13,8 @@ from stealthrl.models.windows import even_runs
 from stealthrl.records import Measures, Pair
 
 _ENTAILED_ABOVE = 0.5
-_FRAMING_TOKENS = 32  # The tokenizer's own, and room for a part to tokenize differently once it stands alone.
+_WORD_TOKENS = 10
+_FRAMING_TOKENS = 32  # The tokenizer's own, and room for each side to start with a whole word.
 _PREMISES_A_CLAIM = 2
 
 
@@ -60,9 +61,15 @@ class Judge:
         return min(map(support, self._parts(claim, quarter)))
 
     def _parts(self, text: str, max_tokens: int, overlap: int = 0) -> list[str]:
-        spans = self._spans(text)
-        runs = even_runs(list(range(len(spans))), max_tokens, overlap)
-        return [text[spans[run[0]][0] : spans[run[-1]][1]] for run in runs] or [text]
+        starts = [start for start, _ in self._spans(text)] + [len(text)]
+
+        def cut_before(token: int) -> int:
+            """Between words, if that is near."""
+            near = (starts[index] for index in range(token, max(0, token - _WORD_TOKENS), -1))
+            return next((at for at in near if at == len(text) or not text[at - 1 : at + 1].isalnum()), starts[token])
+
+        runs = even_runs(list(range(len(starts) - 1)), max_tokens, overlap)
+        return [text[cut_before(run[0]) : cut_before(run[-1] + 1)] for run in runs] or [text]
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}

@@ -109,6 +109,8 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
         same_id = rows_by_id[rewrite.id] if cell_text(rewrite.columns.get("id")) else []
         has_source = isinstance(rewrite.columns.get("source"), str)
         same_text = rows_by_text[text_of(rewrite.columns, "source")] if has_source else []
+        if has_source and not same_text:
+            raise UserError(f"{rewrite.origin}: its 'source' is not a text in --data.")
         rows = [row for row in same_text if row in same_id] or same_text or same_id
         if not rows:
             raise UserError(

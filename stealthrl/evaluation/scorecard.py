@@ -35,8 +35,8 @@ class Scorecard:
             return Figure(reason=f"There are no scored {'human' if len(ai) else 'AI'} texts.")
         # A resample's AUROC is taken to first order, from each text's place among the other class, as DeLong does.
         ai_scores, human_scores = self.scores(method)[ai], self.untouched[human]
-        ai_places = self._resampler.mean(ai, _share_below(human_scores, ai_scores))
-        human_places = self._resampler.mean(human, 1 - _share_below(ai_scores, human_scores))
+        ai_places = self._resampler.mean(ai, _count_below(human_scores, ai_scores)) / len(human)
+        human_places = self._resampler.mean(human, len(ai) - _count_below(ai_scores, human_scores)) / len(ai)
         figure = Figure.of(np.clip(ai_places + (human_places - human_places[0]), 0, 1), len(ai))
         # Two classes that lie apart in a few texts need not in the next few.
         documents = min(map(self._resampler.documents, (ai, human)))
@@ -97,6 +97,6 @@ def _obstacle(rows: np.ndarray, threshold: Threshold, kind: str) -> str | None:
     return None
 
 
-def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _count_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
     ordered = np.sort(others)
-    return (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / (2 * len(others))
+    return (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / 2

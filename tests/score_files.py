@@ -1,0 +1,40 @@
+"""Evaluations of made-up scores, in this process."""
+
+import json
+import random
+
+from stealthrl_jobs.evaluate import evaluate
+from stealthrl_jobs.lineup import EvaluationRequest
+
+
+def write(path, rows):
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return str(path)
+
+
+def scored(label, scores, **columns):
+    return [{"id": f"{label}-{n}", "label": label, "score": score, **columns} for n, score in enumerate(scores)]
+
+
+def normal(count, centre=0.0, seed=0):
+    draw = random.Random(f"{seed} {centre}")
+    return [draw.gauss(centre, 1) for _ in range(count)]
+
+
+def evaluate_scores(folder, rows, calibration=None, **options):
+    """Returns results.json."""
+    folder.mkdir(exist_ok=True)
+    files = {"scores": write(folder / "scores.jsonl", rows), "out": str(folder / "out")}
+    if calibration is not None:
+        files["calibration"] = write(folder / "calibration.jsonl", calibration)
+    evaluate(EvaluationRequest(**files, **options))
+    return json.loads((folder / "out/results.json").read_text())
+
+
+def entry(entries, **wanted):
+    (found,) = (each for each in entries if wanted.items() <= each.items())
+    return found
+
+
+def said(results, words):
+    return any(words in note for note in results["notes"])
