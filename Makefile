@@ -1,12 +1,14 @@
 PYTHON ?= python3
 LOCK := requirements/lock.txt
 EXTRAS := $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),--extra vllm)
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 CONFIGS := $(wildcard configs/*.yaml)
 
 .PHONY: demo test test-vllm test-cluster lint install setup setup-vllm lock
 
 demo: .venv/.demo-models
-	.venv/bin/stealthrl train --set trainer.max_steps=6
+	.venv/bin/stealthrl train --out $(DEMO) --set trainer.max_steps=3
+	.venv/bin/stealthrl evaluate --run $(DEMO) --out $(DEMO)-evaluation --method untrained --method policy
 
 test: setup lint
 	.venv/bin/pytest

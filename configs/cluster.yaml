@@ -11,3 +11,4 @@ resources:
   reference: {cpus: 4, gpus: 1, custom: {trainer: 1}}
   scorers: {replicas: 1, max_replicas: 2, cpus: 1, gpus: 0.25, custom: {scorer: 1}}
   fast-detectgpt: {gpus: 1}
+  binoculars: {gpus: 1}

@@ -17,6 +17,14 @@ reward:
     - roberta-base-openai-detector
     - name: fast-detectgpt
       model: EleutherAI/gpt-neo-2.7B
+evaluation:
+  detectors:
+    - {name: binoculars, model: tiiuae/falcon-7b-instruct, observer_model: tiiuae/falcon-7b}
+    - {name: likelihood, model: EleutherAI/gpt-neo-2.7B}
+    - {name: log-rank, model: EleutherAI/gpt-neo-2.7B}
+    - {name: lrr, model: EleutherAI/gpt-neo-2.7B}
+    - {name: entropy, model: EleutherAI/gpt-neo-2.7B}
+    - roberta-large-openai-detector
 semantic:
   model: FacebookAI/roberta-large
 scoring:

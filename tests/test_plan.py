@@ -10,7 +10,7 @@ from huggingface_hub.constants import HF_HOME
 
 from actors import cluster
 from actors.placement import check_placement
-from reward_serving.specs import reward_scorers
+from reward_serving.specs import detector_spec, reward_scorers
 from stealthrl.allocation import Allocation
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import ACTORS
@@ -68,6 +68,15 @@ def test_what_does_not_fit_a_small_card_runs_on_the_cpu(cards, capsys, mib, devi
     made.check_placement()
     assert [made.allocations[name].device for name in ("rollout", "semantic")] == devices
     assert "on the CPU" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("preset", ["gpu", "cluster"])
+def test_the_papers_detectors_fit_their_share_of_a_card(preset):
+    config = load_config(preset)
+    for detector in config.evaluation.detectors:
+        (allocation,) = plan.make_plan(config, [], [detector_spec(detector, config)]).allocations.values()
+        assert allocation.memory_gib <= allocation.gpus * config.gpu_memory_gib <= config.gpu_memory_gib
+    assert config.evaluation.detectors[0].model_names == ["tiiuae/falcon-7b-instruct", "tiiuae/falcon-7b"]
 
 
 def test_a_whole_card_that_is_too_small_is_refused():

@@ -29,7 +29,10 @@ _PRESET_SHAPES = {
     "Qwen/Qwen2.5-1.5B-Instruct": Shape(1.54e9, 28, 1536, 8960, 256, 151936),
     "Qwen/Qwen3-4B-Instruct-2507": Shape(4.02e9, 36, 2560, 9728, 1024, 151936),
     "EleutherAI/gpt-neo-2.7B": Shape(2.65e9, 32, 2560, 10240, 2560, 50257),
+    "tiiuae/falcon-7b": Shape(6.92e9, 32, 4544, 18176, 64, 65024),
+    "tiiuae/falcon-7b-instruct": Shape(6.92e9, 32, 4544, 18176, 64, 65024),
     "FacebookAI/roberta-large": Shape(0.355e9, 24, 1024, 4096, 1024, 50265),
+    "roberta-large-openai-detector": Shape(0.355e9, 24, 1024, 4096, 1024, 50265),
 }
 
 

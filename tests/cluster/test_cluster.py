@@ -7,6 +7,8 @@ import pytest
 from hosts import CLUSTER_FILE, DASHBOARD, Hosts
 from user import PACED, STEPS, User, wait_until
 
+from tests import tiny
+
 pytestmark = pytest.mark.cluster
 
 PACED_NAME, CLASSIFIER_NAME = "python-own-detectors-paced", "hf-classifier"
@@ -174,6 +176,16 @@ def test_a_job_resumes_after_ray_down_and_ray_up(user):
         [{**row, "elapsed_s": 0} for row in user.run_folder(name).metric_rows()] for name in ("stopped", "unbroken")
     )
     assert resumed == unbroken[: done + 10]
+
+
+def test_a_run_on_the_head_is_evaluated_on_local_files(user):
+    rows = [{"text": text[:60], "label": "ai" if n < 4 else "human"} for n, text in enumerate(tiny.TEXTS[10:24])]
+    (user.project / "test.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    user.stealthrl("evaluate --config my.yaml --data test.jsonl --run unbroken --method policy --out judged")
+    results = json.loads((user.run_folder("judged").path / "results.json").read_text())["results"]
+    found = {(row["detector"], row["relation"], row["tpr_count"]["0.05"]) for row in results[2:]}
+    assert found == {(PACED, "trained against", 4), ("hf:classifier", "trained against", 4)}
+    assert results[-1]["entailment_count"] == 4 and user.replicas() == {}
 
 
 def test_a_local_run_travels_to_paraphrase(user):

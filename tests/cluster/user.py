@@ -26,6 +26,9 @@ CONFIG = {
         "semantic_weight": 0,
         "quality_weight": 0,
     },
+    "semantic": {"model": "encoder", "layer": 1},
+    "quality": {"perplexity_model": "policy"},
+    "evaluation": {"judge": "judge"},
     "resources": {
         "rollout": {"cpus": 1, "custom": {"sampler": 1}},
         "reference": {"cpus": 1, "custom": {"sampler": 1}},
@@ -52,6 +55,8 @@ class User:
         self.project = hosts.client.home / "project"
         tiny.language_model(self.project / "policy")
         tiny.encoder(self.project / "classifier", labels=["human", "ai"])
+        tiny.encoder(self.project / "judge", labels=["entailment", "neutral", "contradiction"])
+        tiny.encoder(self.project / "encoder")
         # More than Ray takes in one upload, as a real detector's weights are. A part lost would change its hash.
         (self.project / "classifier/ballast").write_bytes(os.urandom(101 * 2**20))
         for module in ("own_detectors.py", "own_statistic.py"):
