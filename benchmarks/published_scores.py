@@ -2,7 +2,7 @@
 
     python benchmarks/published_scores.py rows.jsonl
 
-Rows that are off are scored again with the rounding of TF32, which Torch before 1.12 used on an A100 unless told not to.
+Rows that are off are scored again with the rounding of TF32, the default of Torch before 1.12 on an A100.
 """
 
 import sys

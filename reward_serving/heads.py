@@ -29,7 +29,8 @@ def ai_signs(detector: str, model: ModelRef, ai_label: str | None) -> tuple[floa
     else:
         question, answer = f"one logit, {labels[0]}. Say whether it is high or low for AI", "high"
     setting = f'reward.detectors=[{{name: "{detector}", ai_label: {answer}}}]'
-    raise UserError(f"Detector '{detector}' has {question}, as in --set '{setting}'.")
+    only_tested = "To test it without training on it, put that in evaluation.detectors."
+    raise UserError(f"Detector '{detector}' has {question}, as in --set '{setting}'. {only_tested}")
 
 
 def entailment_index(model: ModelRef) -> int:

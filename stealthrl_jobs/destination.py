@@ -27,10 +27,11 @@ def lasting_path(name: str) -> Path:
 
 
 class Destination:
-    def __init__(self, out: str | None, resume: bool) -> None:
+    def __init__(self, out: str | None, resume: bool, can_resume: bool = True) -> None:
         if resume and out is None:
             raise UserError("--resume needs --out, the folder to go on with.")
         self.resume = resume
+        self._can_resume = can_resume
         self._mirror = Mirror(out) if out and is_uri(out) else None
         if out is None or self._mirror:
             name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
@@ -100,4 +101,5 @@ class Destination:
     def _refuse_to_overwrite(self) -> None:
         taken = self.folder.is_file() or any(self.folder.glob("*")) or (self._mirror and self._mirror.exists())
         if taken and not self.resume:
-            raise UserError(f"{self.name} already exists. Choose another --out, or add --resume to go on with it.")
+            or_resume = ", or add --resume to go on with it" if self._can_resume else ""
+            raise UserError(f"{self.name} already exists. Choose another --out{or_resume}.")

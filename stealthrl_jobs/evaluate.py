@@ -29,7 +29,8 @@ def _evaluate_scores(request: EvaluationRequest) -> None:
     others = {"data": request.data, "run": request.runs, "detector": request.detectors, "rewrites": request.rewrites}
     if misplaced := next((name for name, given in (others | {"resume": request.resume}).items() if given), None):
         raise UserError(f"--{misplaced} does not go with --scores, which reads all that it needs from its file.")
-    config, destination = load_config(request.config_name, request.overrides), Destination(request.out, resume=False)
+    config = load_config(request.config_name, request.overrides)
+    destination = Destination(request.out, resume=False, can_resume=False)
     table = read_scores(str(request.scores), request.calibration, request.by, config.data.encoding)
     given = parse_thresholds(request.thresholds, {detector.name: False for detector in table.detectors})
     kept = chosen_methods(request.methods, [method.name for method in table.methods])

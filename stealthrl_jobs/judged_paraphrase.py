@@ -22,7 +22,7 @@ from stealthrl_jobs.policies import Policy, load_policy, run_folder
 from stealthrl_jobs.workbench import Workbench, check_fit, check_resumable
 
 # Left over from an earlier scoring or judging of the file, they would be taken for this one's.
-_NOT_CARRIED = ("score", "detector", "source", "faithful", "strict", "entailment", "finish_reason")
+_NOT_CARRIED = ("score", "detector", "faithful", "strict", "entailment", "finish_reason")
 
 
 def paraphrase(

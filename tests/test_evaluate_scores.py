@@ -42,7 +42,7 @@ def test_a_worked_example(tmp_path):
     assert mine["faithful_evasion_count"] == {"0.01": 2, "0.05": 5, "given": 2}
     assert none["faithful_evasion"]["0.05"] is None and none["faithful_evasion_reason"]["0.05"]
     assert said(results, "1 rewrites by mine have no score, and count as caught")
-    assert "the strongest method, mine, gets 100%" in results["finding"][0]
+    assert "The strongest method, mine, rewrote 2 texts that it catches, and gets 100%" in results["finding"][0]
 
     sample = entry(rows((tmp_path / "out/samples.jsonl").read_text()), id="ai-1", method="mine")
     assert (sample["scores"], sample["faithful"], sample["strict"]) == ({"detector": 0}, True, False)
@@ -137,10 +137,56 @@ def test_calibration_rows_of_a_tested_document_are_left_out(tmp_path):
         evaluate(EvaluationRequest(scores=same, calibration=same, out=str(tmp_path / "c")))
 
 
+def test_a_copy_of_the_tested_rows_does_not_pass_for_calibration(tmp_path):
+    assert said(evaluate_scores(tmp_path / "a", HUNDRED, HUNDRED), "100 calibration rows have the id and the score")
+    assert not said(evaluate_scores(tmp_path / "b", scored("human", [1, 7]), HUNDRED), "have the id and the score")
+    with pytest.raises(UserError, match="share a document or a text"):
+        evaluate_scores(tmp_path / "c", scored("human", [1], text="Same."), scored("human", [2], text="Same."))
+
+
+def test_luck_on_a_few_texts_does_not_make_the_headline(tmp_path):
+    many = scored("ai", [0] * 140 + [99] * 60, method="many", faithful=True)
+    data = scored("ai", [99] * 200) + many + scored("ai", [0], method="lucky", faithful=True)
+    (paragraph,) = evaluate_scores(tmp_path, data, HUNDRED)["finding"]
+    assert "many, rewrote 200 texts that it catches, and gets 70%" in paragraph and "lucky" not in paragraph
+
+
+@pytest.mark.parametrize(("documents", "passages", "is_real"), [(1, 1, False), (1, 20, False), (20, 1, True)])
+def test_a_gap_between_two_writers_could_be_chance(tmp_path, documents, passages, is_real):
+    data = [
+        {"label": "human", "score": score, "group": group, "document": f"{group}-{n}"}
+        for group, score in (("esl", 200), ("native", 0))
+        for n in [*range(documents)] * passages
+    ]
+    results = evaluate_scores(tmp_path, data, HUNDRED)
+    assert (results["results"][0]["fpr_gap_interval"]["0.05"][0] > 0) == is_real
+    assert ("more than chance" in results["finding"][0]) == is_real
+
+
+def test_a_generators_auroc_is_against_all_human_rows(tmp_path):
+    data = HUNDRED + [{"label": "ai", "score": score, "generator": name} for name, score in (("a", 75.5), ("b", 200))]
+    assert [each["auroc"] for each in evaluate_scores(tmp_path, data)["slices"]] == [0.75, 1]
+
+
+def test_a_text_too_short_even_untouched_is_not_caught_by_its_rewrite(tmp_path):
+    data = scored("ai", [99, None]) + scored("ai", [0, None], method="mine")
+    assert [each["tpr"]["0.05"] for each in evaluate_scores(tmp_path, data, HUNDRED)["results"]] == [1, 0]
+
+
+def test_columns_as_people_have_them(tmp_path):
+    own = {"source": "reddit", "document": float("nan"), "group": float("nan")}
+    humans = [row | {"length": 80, "time": 1_700_000_000 + row["score"], **own} for row in HUNDRED]
+    data = humans + scored("ai", [99], text="Before.", **own) + scored("ai", [0], text="After.", method="m", **own)
+    results = evaluate_scores(tmp_path, data, by=["time"])
+    assert entry(results["slices"], value="80", method="none")["achieved_fpr_count"]["0.05"] == 50
+    assert entry(results["slices"], value="1700000001 to 1700000019", method="none")["column"] == "time"
+    assert entry(rows((tmp_path / "out/samples.jsonl").read_text()), method="m")["source"] == "Before."
+
+
 def test_without_human_rows_only_a_given_threshold_gives_rates(tmp_path):
     results = evaluate_scores(tmp_path, scored("ai", [0.2, 0.5, 0.9]), thresholds=["0.5"])
     assert results["results"][0]["tpr"] == {"0.01": None, "0.05": None, "given": pytest.approx(1 / 3)}
-    assert said(results, "no human texts to calibrate on")
+    assert said(results, "no human texts to calibrate on") and not said(results, "give --threshold")
 
 
 def test_methods_and_detectors_are_compared_on_the_texts_that_they_share(tmp_path):
@@ -208,4 +254,4 @@ def test_the_command_loads_no_model_and_overwrites_nothing(tmp_path):
     command = Command(*arguments, program=(sys.executable, "-c", WITHOUT_TORCH_OR_RAY)).finish()
     assert command.stdout == "" and command.stderr.endswith(f"Report: {tmp_path / 'o/report.html'}\n")
     assert json.loads((tmp_path / "o/results.json").read_text())["results"][0]["auroc"] == 1
-    assert "already exists" in Command(*arguments).finish(2).stderr
+    assert "already exists. Choose another --out." in Command(*arguments).finish(2).stderr

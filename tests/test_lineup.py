@@ -123,6 +123,8 @@ def test_rewrites_from_elsewhere_find_their_sources(tmp_path):
     rewrites = [{"id": "1", "text": "A"}, {"source": "Second.", "text": "B"}, {"id": 2, "text": "C", "method": "m"}]
     found = inputs(tmp_path, [*DATA, {"id": 1, "text": "D", "method": "inline"}], rewrites)
     assert found.rewrites == {"inline": {0: "D"}, "theirs": {0: "A", 2: "B"}, "m": {2: "C"}}
+    of_a_corpus = [row | {"source": "reddit"} for row in (*DATA, {"id": 2, "text": "E", "method": "m"})]
+    assert inputs(tmp_path, of_a_corpus).rewrites == {"m": {2: "E"}}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Reads JSON Lines into records. A bad row ends the command, named by file and line."""
 
 import json
+import math
 import re
 import reprlib
 import unicodedata
@@ -70,7 +71,7 @@ def parse_rows(name: str, encoding: str | None, parse: Callable[[Row, int], Pars
 
 def cell_text(value: Any) -> str | None:
     """A name, such as an id or a domain, however it was typed."""
-    return None if value is None else unicodedata.normalize("NFC", str(value)).strip() or None
+    return None if _is_missing(value) else unicodedata.normalize("NFC", str(value)).strip() or None
 
 
 def label_of(row: Row) -> Literal["human", "ai"] | None:
@@ -110,9 +111,14 @@ def _record(file: str, row: Row, line: int) -> Record:
     return Record(identifier, text, label_of(row), group_of(row), f"{file}, line {line}", columns)
 
 
+def _is_missing(value: Any) -> bool:
+    """pandas has NaN for an empty cell."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def _word(row: Row, key: str, expected: str) -> str | None:
     value = row.get(key)
-    if value is None:
+    if _is_missing(value):
         return None
     if not isinstance(value, str):
         raise ValueError(f"'{key}' must be {expected}, not {reprlib.repr(value)}")

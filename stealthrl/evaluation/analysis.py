@@ -59,7 +59,7 @@ class Analysis:
             key: {target: card.fpr(target, self._all, group) for target in card.thresholds}
             for key, group in (("achieved_fpr", None), ("fpr_esl", "esl"), ("fpr_native", "native"))
         }
-        gaps = {target: _rate_difference(esl, rates["fpr_native"][target]) for target, esl in rates["fpr_esl"].items()}
+        gaps = {target: _gap(esl, rates["fpr_native"][target]) for target, esl in rates["fpr_esl"].items()}
         values = {target: _value_of(threshold) for target, threshold in card.thresholds.items()}
         return {**rates, "fpr_gap": gaps, "threshold": values}
 
@@ -121,10 +121,15 @@ class Analysis:
                 yield entry
 
     def _slices(self) -> Iterator[Entry]:
-        for column_name, column in self.table.texts.columns.items():
+        texts = self.table.texts
+        humans = self._all[~texts.is_ai[self._all]]
+        for column_name, column in texts.columns.items():
+            # No human text has a generator, so each generator's AUROC is against them all.
+            is_of_ai = column_name == "generator" or (column_name != "domain" and column.rows_of(None)[humans].all())
             for value, rows in column.slices():
-                if not len(rows := rows[self.table.texts.in_data[rows]]):
+                if not len(rows := rows[texts.in_data[rows]]):
                     continue
+                with_humans = np.concatenate([rows[texts.is_ai[rows]], humans]) if is_of_ai else rows
                 for card in self.cards:
                     fpr = {target: card.fpr(target, rows) for target in card.thresholds}
                     for method in self.table.methods:
@@ -132,7 +137,7 @@ class Analysis:
                         yield {
                             **names,
                             "detector": card.detector.name,
-                            **_on_ai(card, method, rows),
+                            **_on_ai(card, method, with_humans),
                             "achieved_fpr": fpr,
                         }
 
@@ -164,6 +169,19 @@ def _rate_difference(one: Figure, other: Figure) -> Figure:
         return difference
     _, unseen = wilson_interval(0, difference.count)
     return difference.at_least_as_wide_as(max(-1, difference.value - unseen), min(1, difference.value + unseen))
+
+
+def _gap(one: Figure, other: Figure) -> Figure:
+    """Between the rates of different texts. Newcombe's interval is the floor."""
+    gap = _rate_difference(one, other)
+    if gap.value is None or one.value is None or other.value is None:
+        return gap
+    ours, theirs = (
+        np.array(wilson_interval(share, trials)) - share
+        for share, trials in ((one.value, one.trials), (other.value, other.trials))
+    )
+    below, above = np.hypot(ours, theirs[::-1]).tolist()
+    return gap.at_least_as_wide_as(gap.value - below, gap.value + above)
 
 
 def _two_sided(auroc: Figure) -> Figure:

@@ -36,7 +36,8 @@ def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
         )
         return
     if not (counts := threshold.calibration_counts):
-        yield "There are no human texts to calibrate on, and no shipped thresholds. Add some, or give --threshold."
+        advice = "Only the given one is used." if GIVEN in card.thresholds else "Add some, or give --threshold."
+        yield f"There are no human texts to calibrate on, and no shipped thresholds. {advice}"
         return
 
     origin = "half of the data's documents" if texts.in_data.all() else "the calibration file"
@@ -62,8 +63,10 @@ def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
 def _of_scores(analysis: Analysis, card: Scorecard) -> Iterator[str]:
     table = analysis.table
     if unscored := (table.untouched.present & np.isnan(card.untouched)).sum():
-        yield f"{unscored:,} untouched texts have no score, as when one is too short to judge, and are left out."
+        yield f"{unscored:,} untouched texts have no score, being too short or without a row, and are left out."
     for method in table.methods[1:]:
+        if absent := (method.present & np.isnan(method.scores[card.detector.name])).sum():
+            yield f"{absent:,} rewrites by {method.name} have a row for another detector only, and are left out."
         if caught := (card.scores(method) == CAUGHT).sum():
             yield f"{caught:,} rewrites by {method.name} have no score, and count as caught."
 

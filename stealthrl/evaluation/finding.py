@@ -48,32 +48,33 @@ def _untouched(entry: Entry, target: str) -> str:
 
 def _rewritten(entries: list[Entry], target: str) -> Iterator[str]:
     judged = [entry for entry in entries if entry["faithful_evasion"][target].value is not None]
-    best = max(
-        judged,
-        key=lambda e: (e["faithful_evasion"][target].value, e["strict_evasion"][target].value or 0),
-        default=None,
-    )
-    if best:
+    if best := max(judged, key=lambda entry: _proven_strength(entry, target), default=None):
         faithful, strict = best["faithful_evasion"][target], best["strict_evasion"][target]
         if faithful.value:
             by_strict = f", and {_with_range(strict)} by the strict measure" if strict.value is not None else ""
             yield (
-                f"Of the {faithful.count:,} that it catches, the strongest method, {best['method']}, gets "
-                f"{_with_range(faithful)} past it with their meaning kept{by_strict}."
+                f"The strongest method, {best['method']}, rewrote {faithful.count:,} texts that it catches, and gets "
+                f"{_with_range(faithful)} of them past it with their meaning kept{by_strict}."
             )
         else:
             yield (
-                f"No method got any of the {faithful.count:,} that it catches past it with the meaning kept. The true "
-                f"share may be up to {percent(faithful.interval[1])}, and a stronger attacker may do better."
+                f"No method got a text that it catches past it with the meaning kept, in {faithful.count:,} tries. The "
+                f"true share may be up to {percent(faithful.interval[1])}, and a stronger attacker may do better."
             )
         if faithful.count < _FEW_TEXTS:
             yield "That is too few texts to conclude much."
     scored = [entry for entry in entries if entry["tpr"][target].value is not None]
-    if lowest := min(scored, key=lambda entry: entry["tpr"][target].value, default=None):
+    if lowest := min(scored, key=lambda entry: entry["tpr"][target].interval[::-1], default=None):
         yield (
             f"Whatever became of the meaning, it catches the fewest after {lowest['method']}: "
             f"{_with_range(lowest['tpr'][target])}."
         )
+
+
+def _proven_strength(entry: Entry, target: str) -> tuple[float, ...]:
+    """By the interval's lower end, so that luck on a few texts does not make a method the strongest."""
+    faithful, strict = entry["faithful_evasion"][target], entry["strict_evasion"][target]
+    return faithful.interval[0] if faithful.value else -1, strict.value or 0, faithful.count
 
 
 def _fairness(entry: Entry, target: str) -> Iterator[str]:

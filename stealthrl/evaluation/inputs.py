@@ -107,7 +107,9 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
     of_humans = 0
     for method, rewrite in rewrites:
         same_id = rows_by_id[rewrite.id] if cell_text(rewrite.columns.get("id")) else []
-        has_source = isinstance(rewrite.columns.get("source"), str)
+        # A `source` that the untouched row has too is a column like any other, such as the name of a corpus.
+        source = rewrite.columns.get("source")
+        has_source = isinstance(source, str) and all(records[row].columns.get("source") != source for row in same_id)
         same_text = rows_by_text[text_of(rewrite.columns, "source")] if has_source else []
         if has_source and not same_text:
             raise UserError(f"{rewrite.origin}: its 'source' is not a text in --data.")

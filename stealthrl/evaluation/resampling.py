@@ -1,12 +1,13 @@
 """The bootstrap over documents. Every sum here is a vector: the data as it is, then each resample."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
 # Beyond this many, documents are drawn in random bundles. That keeps the cost flat and the variance as it is.
 _MAX_UNITS = 2000
+_FEW_DOCUMENTS = 30  # A bootstrap of fewer cannot see how alike the texts of one document are.
 _ROWS_AT_ONCE = 1024
 _Z = 1.959964
 
@@ -20,6 +21,7 @@ class Figure:
     count: int = 0
     reason: str | None = None
     resamples: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
+    trials: int = 0  # Of a rate: how many of its texts count as independent.
 
     @classmethod
     def of(cls, resamples: np.ndarray, count: int) -> "Figure":
@@ -29,7 +31,7 @@ class Figure:
 
     def at_least_as_wide_as(self, low: float, high: float) -> "Figure":
         own_low, own_high = self.interval or (low, high)
-        return Figure(self.value, (min(low, own_low), max(high, own_high)), self.count, resamples=self.resamples)
+        return replace(self, interval=(min(low, own_low), max(high, own_high)))
 
     def minus(self, other: "Figure") -> "Figure":
         """Paired, as both were taken on the same resamples."""
@@ -85,8 +87,9 @@ class Resampler:
     def rate(self, hits: np.ndarray, out_of: np.ndarray, rows: np.ndarray) -> Figure:
         """A bootstrap of few hits is too sure of itself, and of none it is certain. Wilson's interval is the floor."""
         figure = Figure.of(_divide(hits, out_of), len(rows))
-        share = hits[0] / out_of[0]
-        return figure.at_least_as_wide_as(*wilson_interval(share, len(rows) if 0 < share < 1 else self.documents(rows)))
+        share, documents = hits[0] / out_of[0], self.documents(rows)
+        trials = len(rows) if 0 < share < 1 and documents >= _FEW_DOCUMENTS else documents
+        return replace(figure, trials=trials).at_least_as_wide_as(*wilson_interval(share, trials))
 
     def documents(self, rows: np.ndarray) -> int:
         return int(np.count_nonzero(np.bincount(self._documents[rows])))

@@ -52,6 +52,9 @@ class _Series:
         self._values[row], self._is_set[row] = value, True
         return earlier
 
+    def get(self, row: int) -> float:
+        return self._values[row] if row < len(self._values) else math.nan
+
     def values(self, count: int) -> np.ndarray:
         return np.concatenate([self._values, np.full(count - len(self._values), np.nan)])
 
@@ -64,6 +67,8 @@ class _Reader:
         self._builder = TextsBuilder(by)
         self._rows: dict[tuple[bool, bool], dict[str, int]] = defaultdict(dict)  # By file and label, then by id.
         self._human_documents: set[str] = set()
+        self._human_texts: set[str] = set()
+        self._source_is_a_column = self._lacks_ids = False
         self._methods, self._detectors = {UNTOUCHED: None}, dict[str, None]()
         self._scores: dict[tuple[str, str], _Series] = defaultdict(_Series)
         self._verdicts: dict[tuple[str, str], _Series] = defaultdict(_Series)
@@ -77,16 +82,17 @@ class _Reader:
         is_ai, method, score, document = label == "ai", method_of(row), _score(row), cell_text(row.get("document"))
         detector = self._detector(row, in_data)
         group_of(row)
-        if reason := self._why_not(in_data, is_ai, method, detector, document):
+        if reason := self._why_not(in_data, is_ai, method, detector, row):
             self._left_out[reason] += 1
             return False
         self._methods[method] = self._detectors[detector] = None
         if len(self._methods) * len(self._detectors) > MAX_SERIES:
             raise ValueError(f"methods times detectors is over the limit of {MAX_SERIES}")
-        if in_data and not is_ai and document:
-            self._human_documents.add(document)
 
         index = self._text(row, line, in_data, is_ai, method)
+        if in_data and not is_ai:
+            self._human_documents.update(filter(None, [document]))
+            self._human_texts.update(filter(None, [self._texts[UNTOUCHED].get(index)]))
         value = score if score is not None else math.nan if method == UNTOUCHED else CAUGHT
         if self._scores[method, detector].set(index, value) is not None:
             raise ValueError(f"the id {reprlib.repr(row['id'])} has a score already, by the same detector and method")
@@ -97,7 +103,15 @@ class _Reader:
         return True
 
     def notes(self) -> list[str]:
-        return [f"{count:,} {reason}" for reason, count in self._left_out.items()]
+        notes = [f"{count:,} {reason}" for reason, count in self._left_out.items()]
+        if self._lacks_ids and len(self._detectors) > 1:
+            notes.append("A row without an 'id' is a text of its own, which the other detectors have not scored.")
+        if copies := max(map(self._copies, self._detectors), default=0):
+            notes.append(
+                f"Warning: {copies:,} calibration rows have the id and the score of a tested row. If they are the same "
+                "texts, the achieved false positive rates are not measured on other texts, and flatter the detector."
+            )
+        return notes
 
     def table(self) -> Table:
         if not self._detectors:
@@ -114,6 +128,13 @@ class _Reader:
             methods.append(Method(name, present, self._texts[name], scores, verdicts))
         return Table(texts, methods, [Detector(name, "as given") for name in self._detectors], self.notes())
 
+    def _copies(self, detector: str) -> int:
+        """Two files may each number their rows from 1, so shared ids count only if all their scores agree."""
+        tested, scores = self._rows[True, False], self._scores[UNTOUCHED, detector]
+        twins = [(row, tested[name]) for name, row in self._rows[False, False].items() if name in tested]
+        gaps = [gap for row, twin in twins if not math.isnan(gap := scores.get(row) - scores.get(twin))]
+        return 0 if any(gaps) else len(gaps)
+
     def _detector(self, row: Row, in_data: bool) -> str:
         name = cell_text(row.get("detector"))
         if name or in_data:
@@ -122,7 +143,7 @@ class _Reader:
             raise ValueError("it needs a 'detector', as the tested rows have several")
         return next(iter(self._detectors), UNNAMED)
 
-    def _why_not(self, in_data: bool, is_ai: bool, method: str, detector: str, document: str | None) -> str | None:
+    def _why_not(self, in_data: bool, is_ai: bool, method: str, detector: str, row: Row) -> str | None:
         if not is_ai and method != UNTOUCHED:
             return "rows are rewrites of human text, and are left out."
         if in_data:
@@ -131,7 +152,8 @@ class _Reader:
             return "calibration rows are AI texts, which set no threshold."
         if detector not in self._detectors:
             return "calibration rows are of a detector that the tested rows do not name."
-        return SHARED_WITH_TEST if document in self._human_documents else None
+        document, text = cell_text(row.get("document")), text_of(row) if isinstance(row.get("text"), str) else None
+        return SHARED_WITH_TEST if document in self._human_documents or text in self._human_texts else None
 
     def _text(self, row: Row, line: int, in_data: bool, is_ai: bool, method: str) -> int:
         """Rows of one id and label are one text, which its untouched row describes."""
@@ -140,9 +162,13 @@ class _Reader:
         index = self._builder.add(identifier or str(line), is_ai, in_data) if is_new else known[str(identifier)]
         if identifier:
             known[identifier] = index
-        for key, owner in (("source", UNTOUCHED), ("text", method)):
-            if isinstance(row.get(key), str) and (key == "text" or method != UNTOUCHED):
-                self._texts[owner][index] = text_of(row, key)
+        self._lacks_ids |= not identifier
+        if isinstance(row.get("text"), str):
+            self._texts[method][index] = text_of(row)
+        if isinstance(row.get("source"), str):
+            self._source_is_a_column |= method == UNTOUCHED  # Such as the name of a corpus.
+            if not self._source_is_a_column:
+                self._texts[UNTOUCHED].setdefault(index, text_of(row, "source"))
         if is_new or method == UNTOUCHED:
             own = (identifier or f"line {line}") if in_data else f"calibration {identifier or line}"
             self._builder.describe(index, cell_text(row.get("document")) or own, self._texts[UNTOUCHED].get(index), row)

@@ -4,7 +4,7 @@ import numpy as np
 
 from stealthrl.evaluation.calibration import Threshold, thresholds
 from stealthrl.evaluation.resampling import Figure, Resampler, wilson_interval
-from stealthrl.evaluation.table import UNTOUCHED, Detector, Method, Table
+from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Method, Table
 
 
 class Scorecard:
@@ -15,12 +15,19 @@ class Scorecard:
         self.untouched = table.untouched.scores[detector.name]
         self.thresholds = thresholds(detector, self.untouched, calibrates, domains, resampler)
         self.humans = table.texts.in_data & ~table.texts.is_ai & ~np.isnan(self.untouched)
+        # A text that is too short even untouched is left out, and its rewrite must not come in as caught.
+        left_out = table.untouched.present & np.isnan(self.untouched)
+        self._scores = {
+            method.name: np.where(left_out & (scores == CAUGHT), np.nan, scores)
+            for method in table.methods
+            for scores in [method.scores[detector.name]]
+        }
         self._texts = table.texts
         self._calibrates = calibrates
         self._resampler = resampler
 
     def scores(self, method: Method) -> np.ndarray:
-        return method.scores[self.detector.name]
+        return self._scores[method.name]
 
     def ai_rows(self, method: Method, rows: np.ndarray) -> np.ndarray:
         return rows[self._texts.is_ai[rows] & ~np.isnan(self.scores(method)[rows])]

@@ -28,7 +28,7 @@ class Column:
     codes: np.ndarray
     values: list[str | None]  # By code.
 
-    def rows_of(self, value: str) -> np.ndarray:
+    def rows_of(self, value: str | None) -> np.ndarray:
         return self.codes == (self.values.index(value) if value in self.values else -1)
 
     def slices(self) -> Iterator[tuple[str, np.ndarray]]:
@@ -40,7 +40,7 @@ class Column:
             edges = np.unique(np.nanquantile(by_row, np.linspace(0, 1, _NUMBER_BINS + 1)[:-1], method="lower"))
             for low, high in zip(edges, [*edges[1:], np.inf], strict=True):
                 rows = np.flatnonzero((low <= by_row) & (by_row < high))
-                yield f"{low:g} to {by_row[rows].max():g}", rows
+                yield f"{low:.15g} to {by_row[rows].max():.15g}", rows
             return
         counts = np.bincount(self.codes, minlength=len(self.values))
         by_size = sorted(names, key=lambda code: -counts[code])
@@ -119,7 +119,7 @@ class TextsBuilder:
         self._documents[row] = self._document_codes.setdefault(document, len(self._document_codes))
         self._seen_columns.update(columns)
         for name, codes in self._codes.items():
-            value = _length(text) if name == "length" else cell_text(columns.get(name))
+            value = _length(text) if name == "length" and text is not None else cell_text(columns.get(name))
             self._coded[name][row] = codes.setdefault(value.lower() if value and name == "group" else value, len(codes))
 
     def build(self) -> Texts:
@@ -133,9 +133,7 @@ class TextsBuilder:
         return Texts(self._ids, ranks[np.array(self._documents)], is_ai, in_data, columns)
 
 
-def _length(text: str | None) -> str | None:
-    if text is None:
-        return None
+def _length(text: str) -> str:
     tokens = count_tokens(text)
     return next((name for limit, name in _LENGTHS if tokens < limit), "500 tokens or more")
 
