@@ -173,6 +173,12 @@ def test_a_text_too_short_even_untouched_is_not_caught_by_its_rewrite(tmp_path):
     assert [each["tpr"]["0.05"] for each in evaluate_scores(tmp_path, data, HUNDRED)["results"]] == [1, 0]
 
 
+@pytest.mark.parametrize("key", ["detector", "method", "domain"])
+def test_two_spellings_of_a_name_are_pointed_out(tmp_path, key):
+    data = [{"label": "ai", "score": 1, key: name} for name in ("mine", "yours", "\uff2dINE.")]
+    assert said(evaluate_scores(tmp_path, data), f"'mine' and '\uff2dINE.' are each taken for a {key}")
+
+
 def test_columns_as_people_have_them(tmp_path):
     own = {"source": "reddit", "document": float("nan"), "group": float("nan")}
     humans = [row | {"length": 80, "time": 1_700_000_000 + row["score"], **own} for row in HUNDRED]

@@ -1,15 +1,16 @@
 """What a reader must know before trusting the figures, in plain words."""
 
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.calibration import GIVEN, TARGETS
 from stealthrl.evaluation.scorecard import Scorecard
-from stealthrl.evaluation.table import CAUGHT, SHORT, UNTOUCHED
-from stealthrl.evaluation.wording import SHORT_TOKENS
+from stealthrl.evaluation.table import CAUGHT, SHORT, UNTOUCHED, Table
+from stealthrl.evaluation.wording import SHORT_TOKENS, words
 
 _FEW_ABOVE = 3  # With fewer calibration texts above it than this, a threshold is mostly chance.
 
@@ -23,7 +24,7 @@ def caveats(analysis: Analysis) -> list[str]:
         note if len(names) == len(analysis.cards) else f"{', '.join(names)}: {note}"
         for note, names in detectors_by_note.items()
     ]
-    return [*of_detectors, *analysis.table.notes, *_of_texts(analysis)]
+    return [*of_detectors, *analysis.table.notes, *_of_texts(analysis), *_of_names(analysis.table)]
 
 
 def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
@@ -99,3 +100,17 @@ def _of_texts(analysis: Analysis) -> Iterator[str]:
             f"{short:,} of the {texts.in_data.sum():,} texts are short, under {SHORT_TOKENS} tokens, "
             "where detectors are least reliable."
         )
+
+
+def _of_names(table: Table) -> Iterator[str]:
+    names: dict[str, Sequence[str | None]] = {
+        "detector": [detector.name for detector in table.detectors],
+        "method": [method.name for method in table.methods],
+        **{kind: table.texts.columns[kind].values for kind in ("domain", "generator", "group")},
+    }
+    for kind, values in names.items():
+        spellings = defaultdict(list)
+        for value in filter(None, values):
+            spellings[tuple(words(unicodedata.normalize("NFKC", value)))].append(value)
+        if alike := next((found for found in spellings.values() if len(found) > 1), None):
+            yield f"'{alike[0]}' and '{alike[1]}' are each taken for a {kind} of its own. If they are one, spell it so."
