@@ -9,7 +9,6 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
 from reward_serving.deployment import DEPLOYMENT, REQUEST_TEXTS, Service
-from stealthrl.config.schema import DeadlineConfig
 from stealthrl.errors import RunError
 from stealthrl.records import Pair, Score
 
@@ -20,8 +19,9 @@ log = logging.getLogger("stealthrl")
 
 
 class ServeScorer:
-    def __init__(self, services: Sequence[Service], deadlines: DeadlineConfig) -> None:
-        self._deadlines = deadlines
+    def __init__(self, services: Sequence[Service], attempts: int) -> None:
+        self._attempts = attempts
+        self._deadlines_s = {service.spec.name: service.deadline_s for service in services}
         self._specs = [service.spec for service in services]
         self._handles = {s.spec.name: serve.get_deployment_handle(DEPLOYMENT, s.application) for s in services}
         self._slots = {name: asyncio.Semaphore(_REQUESTS_IN_FLIGHT) for name in self._handles}
@@ -44,16 +44,16 @@ class ServeScorer:
 
     async def _request(self, name: str, pairs: list[Pair]) -> list[Score]:
         async with self._slots[name]:
-            for _ in range(self._deadlines.attempts):
+            for _ in range(self._attempts):
                 response = self._handles[name].score.remote(pairs)
                 try:
-                    async with asyncio.timeout(self._deadlines.score_s):
+                    async with asyncio.timeout(self._deadlines_s[name]):
                         return await response
                 except TimeoutError:
                     response.cancel()
-                    trouble = f"no answer in {self._deadlines.score_s:g} s"
+                    trouble = f"no answer in {self._deadlines_s[name]:g} s"
                 except (RayError, RayServeException) as error:
                     trouble = type(error).__name__
                 log.warning("Scorer '%s' lost a request (%s).", name, trouble)
                 await asyncio.sleep(_RETRY_PAUSE_S)
-        raise RunError(f"Scorer '{name}' stays down: {trouble}, after {self._deadlines.attempts} attempts.")
+        raise RunError(f"Scorer '{name}' stays down: {trouble}, after {self._attempts} attempts.")

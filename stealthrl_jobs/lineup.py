@@ -111,7 +111,9 @@ def _with_detectors(config: Config, names: Sequence[str], of_runs: Sequence[Conf
     # A folder is tested as it is now, whatever it held when the run was trained.
     revisions = {name: pinned for name, pinned in config.revisions.items() if not ModelRef(name).is_folder}
     evaluation = config.evaluation.model_copy(update={"detectors": detectors})
-    return config.model_copy(update={"evaluation": evaluation, "revisions": revisions})
+    passed_over = set(by_name) - {each.name for each in [*detectors, *config.reward.detectors]}
+    resources = {name: asked for name, asked in config.resources.items() if name not in passed_over}
+    return config.model_copy(update={"evaluation": evaluation, "revisions": revisions, "resources": resources})
 
 
 def _method_names(runs: Sequence[str]) -> list[str]:

@@ -52,7 +52,9 @@ def load_policy(run: str | None, config_name: str | None, overrides: Sequence[st
 def rollout_plan(policy: Policy) -> Plan:
     trainer = policy.config.trainer
     roomy = trainer.model_copy(update={"groups_per_step": max(trainer.groups_per_step, _MIN_CACHED_GROUPS)})
-    return make_plan(policy.config.model_copy(update={"trainer": roomy}), ["rollout"], [])
+    # Only the command knows which of the user's own detectors there are.
+    resources = {name: asked for name, asked in policy.config.resources.items() if ":" not in name}
+    return make_plan(policy.config.model_copy(update={"trainer": roomy, "resources": resources}), ["rollout"], [])
 
 
 def rewrite_seeds(source: Record, seed: int, count: int = 1) -> tuple[int, ...]:

@@ -13,8 +13,14 @@ from stealthrl_jobs.plan import Plan
 
 def services_of(plan: Plan, specs: Sequence[ScorerSpec] | None = None) -> list[Service]:
     """By default, those of the reward."""
+    deadlines = plan.config.deadlines
     return [
-        Service(spec.application(), spec, plan.allocations[spec.name], plan.config.deadlines.score_s)
+        Service(
+            spec.application(),
+            spec,
+            plan.allocations[spec.name],
+            deadlines.judge_s if spec.kind == "judge" else deadlines.score_s,
+        )
         for spec in specs or reward_scorers(plan.config)
     ]
 

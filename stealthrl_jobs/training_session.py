@@ -44,7 +44,7 @@ async def _train(
     )
     say(f"Training {config.model.name} on {len(sources)} sources, sampling with {engine}.")
 
-    parts = Parts(sampler, ServeScorer(services, config.deadlines), reference, learner)
+    parts = Parts(sampler, ServeScorer(services, config.deadlines.attempts), reference, learner)
     recorder.begin()
     try:
         await train(

@@ -139,7 +139,7 @@ class Workbench(ExitStack):
         requests = (pairs[start : start + size] for start in range(0, len(pairs), size))
         say(f"Scoring {len(pairs):,} texts with {spec.name}.")
         await wait_until_ready([service], self._config.deadlines.start_s)
-        client = ServeScorer([service], self._config.deadlines)
+        client = ServeScorer([service], self._config.deadlines.attempts)
 
         async def work() -> None:
             nonlocal done

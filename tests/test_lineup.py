@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from reward_serving.specs import reward_scorers
+from reward_serving.specs import judge_spec, reward_scorers
 from stealthrl.config.schema import DetectorConfig
 from stealthrl.data.reader import HELD_BACK, SAMPLE, read_records
 from stealthrl.errors import UserError
@@ -15,6 +15,9 @@ from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import preflight
 from stealthrl_jobs.given_thresholds import parse_thresholds, takes_probability
 from stealthrl_jobs.lineup import EvaluationRequest, Lineup
+from stealthrl_jobs.plan import make_plan
+from stealthrl_jobs.scoring_service import services_of
+from stealthrl_jobs.workbench import check_fit
 from tests import tiny
 from tests.score_files import write
 
@@ -34,6 +37,16 @@ def new_run(tmp_path, policy):
 
 def lineup(made_elsewhere=(), **options):
     return Lineup(EvaluationRequest(**options), made_elsewhere)
+
+
+def test_own_detectors_take_resources_and_the_judge_has_its_own_deadline(classifier):
+    chosen, other = f"hf:{classifier}", "python:tests.user_functions:length"
+    resources = f"resources={{'{chosen}': {{replicas: 2}}, '{other}': {{replicas: 3}}}}"
+    made = lineup(detectors=[chosen], overrides=[resources, f"evaluation.detectors=['{other}']"])
+    check_fit(made.config, list(made.policies.values()), made.scorers())
+    specs = [*made.detector_specs(), judge_spec(made.config)]
+    services = services_of(make_plan(made.config, [], specs), specs)
+    assert [(each.allocation.replicas, each.deadline_s) for each in services] == [(2, 300), (1, 3600)]
 
 
 def test_methods(new_run):

@@ -234,6 +234,7 @@ class DeadlineConfig(Section):
     start_s: PositiveFloat = 1800.0
     actor_call_s: PositiveFloat = 1800.0
     score_s: PositiveFloat = 300.0
+    judge_s: PositiveFloat = 3600.0  # It reads a long pair once for each sentence.
     attempts: PositiveInt = 3
 
 

@@ -66,8 +66,8 @@ def _rewritten(entries: list[Entry], target: str) -> Iterator[str]:
     scored = [entry for entry in entries if entry["tpr"][target].value is not None]
     if lowest := min(scored, key=lambda entry: entry["tpr"][target].interval[::-1], default=None):
         yield (
-            f"Whatever became of the meaning, it catches the fewest after {lowest['method']}: "
-            f"{_with_range(lowest['tpr'][target])}."
+            f"Whatever became of the meaning, it catches {_with_range(lowest['tpr'][target])} of the rewrites "
+            f"by {lowest['method']}."
         )
 
 

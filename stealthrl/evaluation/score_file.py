@@ -20,6 +20,7 @@ UNNAMED = "detector"
 MAX_SERIES = 200  # Methods times detectors.
 
 _MAX_SCORE = 1e30
+_SAME_SCORE = 1e-5
 _VERDICTS = {"true": 1.0, "1": 1.0, "1.0": 1.0, "false": 0.0, "0": 0.0, "0.0": 0.0}
 
 
@@ -129,11 +130,12 @@ class _Reader:
         return Table(texts, methods, [Detector(name, "as given") for name in self._detectors], self.notes())
 
     def _copies(self, detector: str) -> int:
-        """Two files may each number their rows from 1, so shared ids count only if all their scores agree."""
+        """Two files may each number their rows from 1, so shared ids count only if nearly all their scores agree."""
         tested, scores = self._rows[True, False], self._scores[UNTOUCHED, detector]
         twins = [(row, tested[name]) for name, row in self._rows[False, False].items() if name in tested]
         gaps = [gap for row, twin in twins if not math.isnan(gap := scores.get(row) - scores.get(twin))]
-        return 0 if any(gaps) else len(gaps)
+        agreeing = sum(abs(gap) < _SAME_SCORE for gap in gaps)
+        return agreeing if agreeing > 0.9 * len(gaps) else 0
 
     def _detector(self, row: Row, in_data: bool) -> str:
         name = cell_text(row.get("detector"))
