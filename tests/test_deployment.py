@@ -1,6 +1,7 @@
 """A replica's own logic, without Serve around it."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,13 @@ from reward_serving.specs import ScorerSpec
 from stealthrl.allocation import Allocation
 from stealthrl.data.reader import MAX_TEXT_CHARACTERS
 from stealthrl.records import Pair
+
+
+@pytest.fixture(autouse=True)
+def replica_context(monkeypatch):
+    """`serve.batch` reads this one setting of its replica."""
+    context = SimpleNamespace(_deployment_config=SimpleNamespace(max_ongoing_requests=100))
+    monkeypatch.setattr("ray.serve.get_replica_context", lambda: context)
 
 
 def ask(*requests):
