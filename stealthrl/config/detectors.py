@@ -16,14 +16,16 @@ class BuiltIn:
 
 
 BUILT_IN = {
-    "roberta-base-openai-detector": BuiltIn("roberta-base-openai-detector"),
+    "roberta-base-openai-detector": BuiltIn("roberta-base-openai-detector", thresholds={0.01: 5.3251, 0.05: 2.7318}),
     "roberta-large-openai-detector": BuiltIn("roberta-large-openai-detector"),
     "mage": BuiltIn("yaful/MAGE"),
     "radar": BuiltIn("TrustSafeAI/RADAR-Vicuna-7B"),
-    "fast-detectgpt": BuiltIn("gpt2", "conditional probability curvature", sigmoid=(0.97, 3.86)),
+    "fast-detectgpt": BuiltIn(
+        "gpt2", "conditional probability curvature", sigmoid=(0.97, 3.86), thresholds={0.01: 2.6597, 0.05: 1.9885}
+    ),
     "binoculars": BuiltIn(f"{_SMOL}-Instruct", "minus the ratio of loss to cross-entropy", second_model=_SMOL),
-    "likelihood": BuiltIn("gpt2", "mean log-probability"),
-    "log-rank": BuiltIn("gpt2", "minus the mean log rank"),
-    "lrr": BuiltIn("gpt2", "ratio of loss to log rank"),
-    "entropy": BuiltIn("gpt2", "minus the mean entropy"),
+    "likelihood": BuiltIn("gpt2", "mean log-probability", thresholds={0.01: -2.7614, 0.05: -3.0342}),
+    "log-rank": BuiltIn("gpt2", "minus the mean log rank", thresholds={0.01: -1.3744, 0.05: -1.5559}),
+    "lrr": BuiltIn("gpt2", "ratio of loss to log rank", thresholds={0.01: 2.0339, 0.05: 1.9744}),
+    "entropy": BuiltIn("gpt2", "minus the mean entropy", thresholds={0.01: -2.9931, 0.05: -3.2804}),
 }
