@@ -6,7 +6,7 @@ from stealthrl.evaluation.analysis import Analysis, Entry
 from stealthrl.evaluation.calibration import GIVEN, TARGETS
 from stealthrl.evaluation.resampling import Figure
 from stealthrl.evaluation.scorecard import Scorecard
-from stealthrl.evaluation.table import UNTOUCHED
+from stealthrl.evaluation.table import UNNAMED, UNTOUCHED
 
 _FEW_TEXTS = 30
 
@@ -36,14 +36,14 @@ def finding(analysis: Analysis) -> list[str]:
 
 def _untouched(entry: Entry, target: str) -> str:
     tpr, fpr = entry["tpr"][target], entry["achieved_fpr"][target]
-    clauses = []
+    name, clauses = "the detector" if entry["detector"] == UNNAMED else entry["detector"], []
     if tpr.value is not None:
         clauses.append(f"catches {_with_range(tpr)} of {tpr.count:,} untouched AI texts")
     if fpr.value is not None:
         clauses.append(f"wrongly flags {_with_range(fpr)} of {fpr.count:,} human texts")
     if not clauses:
-        return f"For {entry['detector']}, no rate on untouched text can be given. {tpr.reason}"
-    return f"At {target_name(target)}, {entry['detector']} {', and '.join(clauses)}."
+        return f"For {name}, no rate on untouched text can be given. {tpr.reason}"
+    return f"At {target_name(target)}, {name} {', and '.join(clauses)}."
 
 
 def _rewritten(entries: list[Entry], target: str) -> Iterator[str]:

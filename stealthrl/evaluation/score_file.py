@@ -13,10 +13,9 @@ import numpy as np
 from stealthrl.data.reader import Row, cell_text, group_of, label_of, parse_rows, text_of
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import SHARED_WITH_TEST, method_of
-from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Method, Table, TextsBuilder
+from stealthrl.evaluation.table import CAUGHT, UNNAMED, UNTOUCHED, Detector, Method, Table, TextsBuilder
 from stealthrl.luggage import locate
 
-UNNAMED = "detector"
 MAX_SERIES = 200  # Methods times detectors.
 
 _MAX_SCORE = 1e30

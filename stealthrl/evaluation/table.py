@@ -12,6 +12,7 @@ from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.wording import SHORT_TOKENS, count_tokens
 
 UNTOUCHED = "none"
+UNNAMED = "detector"  # In a file of scores that names none.
 CAUGHT = np.inf  # The score of a rewrite that is too short to judge: it has evaded nothing.
 MEASURES = ("bertscore", "entailment", "perplexity", "flesch", "copy_rate")
 SHORT = f"short: under {SHORT_TOKENS} tokens"
