@@ -25,6 +25,13 @@ def batch(config, completions=COMPLETIONS):
     return episodes([Group(source, chat.prompt_ids(source.text), sampled, 0) for source in SOURCES[:2]], reference)
 
 
+def one_unclipped_episode(config, token_ids):
+    (group, _) = batch(config, [token_ids])
+    (episode,) = group.episodes
+    on_policy = replace(episode.completion, rollout_logprobs=episode.reference_logprobs)
+    return replace(group, episodes=(replace(episode, completion=on_policy, advantage=1.0),))
+
+
 def gradient(learner):
     return torch.cat([tensor.grad.flatten() for tensor in learner.policy.parameters() if tensor.requires_grad])
 
@@ -73,17 +80,14 @@ def test_every_sampled_token_counts_whatever_its_id(policy):
     assert GrpoLearner(config, "cpu").update(groups, 0.01, 0.0).metrics["completion_tokens"] == 2 * 15
 
     only_a_stop_token = GrpoLearner(config, "cpu")
-    only_a_stop_token.accumulate_gradients(batch(config, [(tiny.END,)]), kl_beta=0)
+    only_a_stop_token.accumulate_gradients([one_unclipped_episode(config, (tiny.END,))], kl_beta=0)
     assert gradient(only_a_stop_token).norm() > 0
 
 
 def test_gamma_discounts_early_tokens(policy):
     def loss(gamma):
         config = tiny.config(policy, f"trainer.gamma={gamma}")
-        (group, _) = batch(config, [(9, 8, 7)])
-        (episode,) = group.episodes
-        on_policy = replace(episode.completion, rollout_logprobs=episode.reference_logprobs)
-        group = replace(group, episodes=(replace(episode, completion=on_policy, advantage=1.0),))
+        group = one_unclipped_episode(config, (9, 8, 7))
         return GrpoLearner(config, "cpu").accumulate_gradients([group], kl_beta=0)["loss"]
 
     assert (loss(1), loss(0.5)) == pytest.approx((-1, -(0.25 + 0.5 + 1) / 3), abs=1e-5)
