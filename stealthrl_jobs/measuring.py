@@ -31,7 +31,7 @@ def make_rewrites(bench: Workbench, lineup: Lineup, inputs: Inputs) -> tuple[Rew
         made[name] = {row: one["text"] for row, one in zip(sources, chosen, strict=True)}
         if cut_off := sum(one["finish_reason"] == "length" for one in chosen):
             limit = lineup.policies[name].config.rollout.max_new_tokens
-            notes.append(f"{cut_off:,} rewrites by {name} were cut off at rollout.max_new_tokens, which is {limit}.")
+            notes.append(f"Rewrites by {name} that were cut off at rollout.max_new_tokens ({limit}): {cut_off:,}.")
     share = config.evaluation.homoglyph_share
     made[HOMOGLYPH] = {
         row: with_homoglyphs(s.text, share, derive_seed(config.seed, s.text)) for row, s in sources.items()
