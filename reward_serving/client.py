@@ -3,12 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from itertools import chain
 
 from ray import serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
-from reward_serving.deployment import DEPLOYMENT, REQUEST_TEXTS, Service
+from reward_serving.deployment import DEPLOYMENT, Service
+from reward_serving.requests import requests_for
 from stealthrl.errors import RunError
 from stealthrl.records import Pair, Score
 
@@ -38,9 +40,10 @@ class ServeScorer:
         ]
 
     async def _score_with(self, name: str, pairs: Sequence[Pair]) -> list[Score]:
-        requests = [list(pairs[start : start + REQUEST_TEXTS]) for start in range(0, len(pairs), REQUEST_TEXTS)]
+        requests = requests_for(pairs)
         replies = await asyncio.gather(*(self._request(name, request) for request in requests))
-        return [score for reply in replies for score in reply]
+        scores = dict(zip(chain(*requests), chain(*replies), strict=True))
+        return [scores[pair] for pair in pairs]
 
     async def _request(self, name: str, pairs: list[Pair]) -> list[Score]:
         async with self._slots[name]:

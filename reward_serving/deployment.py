@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from pydantic import TypeAdapter
 from ray import serve
 
+from reward_serving.requests import REQUEST_TEXTS
 from reward_serving.scorers.scorer import Scorer
 from reward_serving.specs import ScorerSpec
 from stealthrl.allocation import Allocation
@@ -19,7 +20,6 @@ from stealthrl.errors import RunError, one_line
 from stealthrl.records import Pair, Score
 
 DEPLOYMENT = "scorer"
-REQUEST_TEXTS = 8
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from stealthrl.models.hardware import cores
+from stealthrl.models.hardware import cores, keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -43,3 +43,4 @@ class Allocation:
         import torch
 
         torch.set_num_threads(self.threads())
+        keep_freed_memory()

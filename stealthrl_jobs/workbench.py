@@ -130,7 +130,7 @@ class Workbench(ExitStack):
     ) -> None:
         from reward_serving.applications import wait_until_ready
         from reward_serving.client import ServeScorer
-        from reward_serving.deployment import REQUEST_TEXTS
+        from reward_serving.requests import REQUEST_TEXTS
 
         spec, allocation, done = service.spec, service.allocation, 0
         # Texts of like length need little padding. The judge takes long over each pair, and batches none.

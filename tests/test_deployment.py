@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from reward_serving.deployment import REQUEST_TEXTS, ScorerReplica, Service
+from reward_serving.deployment import ScorerReplica, Service
+from reward_serving.requests import REQUEST_TEXTS
 from reward_serving.specs import ScorerSpec
 from stealthrl.allocation import Allocation
 from stealthrl.data.reader import MAX_TEXT_CHARACTERS

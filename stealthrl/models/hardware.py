@@ -1,6 +1,8 @@
 """What this machine has, and which precision it does fast. Needs no Torch."""
 
+import ctypes
 import os
+import platform
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +27,14 @@ def memory_gib() -> float:
     container_limit = _read("/sys/fs/cgroup/memory.max").strip()
     total = psutil.virtual_memory().total
     return min(total, int(container_limit) if container_limit.isdigit() else total) / GIB
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the kernel at once, and each pass of a model then faults them all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 32 * 2**20)  # The most that it takes.
 
 
 def gpus() -> list[Gpu]:

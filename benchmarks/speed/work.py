@@ -1,0 +1,48 @@
+"""What the trainers that run without Ray have in common: the options of `stealthrl train`, its scorers and its log."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reward_serving.requests import requests_for
+from reward_serving.scorers.scorer import Scorer
+from reward_serving.specs import reward_scorers
+from stealthrl.config.loading import load_config
+from stealthrl.config.schema import Config
+from stealthrl.data.reader import SAMPLE, read_records
+from stealthrl.data.sources import PromptSchedule, select_sources
+from stealthrl.records import Pair, Score
+
+Preset = Annotated[str, typer.Option("--config")]
+Settings = Annotated[list[str] | None, typer.Option("--set")]
+Data = Annotated[str | None, typer.Option("--data")]
+
+
+def load_work(preset: str, settings: list[str] | None, data: str | None) -> tuple[Config, PromptSchedule]:
+    config = load_config(preset, settings or [])
+    return config, PromptSchedule(select_sources(read_records(data or SAMPLE), config.data.human_sources), config)
+
+
+class LocalScorers:
+    """Each scorer gets the requests that Serve would send it."""
+
+    def __init__(self, config: Config, device: str) -> None:
+        self._scorers = {spec.name: Scorer(spec, device) for spec in reward_scorers(config)}
+
+    def score(self, pairs: Sequence[Pair]) -> list[dict[str, Score]]:
+        requests = requests_for(pairs)
+        columns = {
+            name: dict(zip(chain(*requests), chain(*map(scorer.score, requests)), strict=True))
+            for name, scorer in self._scorers.items()
+        }
+        return [{name: column[pair] for name, column in columns.items()} for pair in pairs]
+
+
+def log_step(out: Path, **metrics: float) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    with (out / "metrics.jsonl").open("a") as log:
+        print(json.dumps(metrics), file=log)
