@@ -45,9 +45,9 @@ class ActorPool:
         self._idle: asyncio.Queue[int | Exception] = asyncio.Queue()
         self._replacements: set[asyncio.Task[None]] = set()
 
-    async def start(self) -> list[Any]:
+    async def start(self, count: int) -> list[Any]:
         """Returns what each actor's `load` did."""
-        return await asyncio.gather(*(self._add_actor() for _ in range(self._allocation.replicas)))
+        return await asyncio.gather(*(self._add_actor() for _ in range(count)))
 
     async def call(self, method: str, **arguments: Any) -> Any:
         """Runs on the next idle actor. If that one is lost, the call goes to the next."""

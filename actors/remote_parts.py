@@ -18,29 +18,37 @@ class RolloutPool:
     def __init__(self, config: Config, allocation: Allocation) -> None:
         self._size = allocation.replicas
         self._pool = ActorPool(RolloutActor, allocation, config.deadlines, lambda: {"config": config})
+        self._stored: tuple[Adapter | None, ray.ObjectRef] | None = None
 
     async def start(self) -> str:
         """Returns the name of the engine."""
-        return " and ".join(sorted(set(await self._pool.start())))
+        return " and ".join(sorted(set(await self._pool.start(self._size))))
 
     def stop(self) -> None:
         self._pool.stop()
 
+    def shares(self, prompts: Sequence[Prompt]) -> list[Sequence[Prompt]]:
+        size = math.ceil(len(prompts) / self._size)
+        return [prompts[start : start + size] for start in range(0, len(prompts), size)]
+
     async def sample(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
         # Every call names its adapter, so no actor can be behind. The object store sends it to each host once.
-        shared = ray.put(adapter)
-        share = math.ceil(len(prompts) / self._size)
-        shares = [prompts[start : start + share] for start in range(0, len(prompts), share)]
-        replies = await asyncio.gather(*(self._pool.call("sample", prompts=part, adapter=shared) for part in shares))
+        if self._stored is None or self._stored[0] is not adapter:
+            self._stored = adapter, ray.put(adapter)
+        return await self._pool.call("sample", prompts=prompts, adapter=self._stored[1])
+
+    async def sample_on_all(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
+        replies = await asyncio.gather(*(self.sample(share, adapter) for share in self.shares(prompts)))
         return [group for reply in replies for group in reply]
 
 
 class ReferencePool:
     def __init__(self, config: Config, allocation: Allocation) -> None:
+        self._size = allocation.replicas
         self._pool = ActorPool(ReferenceActor, allocation, config.deadlines, lambda: {"config": config})
 
     async def start(self) -> None:
-        await self._pool.start()
+        await self._pool.start(self._size)
 
     async def logprobs(self, group: Group) -> list[tuple[float, ...]]:
         return await self._pool.call("logprobs", group=group)
@@ -59,7 +67,7 @@ class RemoteLearner:
         self._kl_beta = Scheduler(fixed_value_or_schedule=config.trainer.kl_beta)
 
     async def start(self) -> LearnerState:
-        (state,) = await self._pool.start()
+        (state,) = await self._pool.start(1)  # It starts any other ranks itself.
         self._state = state
         return state
 

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from actors.followers import Followers, give_up, meeting_point, own_host, use_rays_interface
 from stealthrl.allocation import Allocation
 from stealthrl.config.schema import Config
 from stealthrl.records import Adapter, EpisodeGroup, Group, LearnerState, Prompt, Update
@@ -48,11 +49,38 @@ class ReferenceActor(_Shell):
 
 
 class LearnerActor(_Shell):
-    def load(self, config: Config, state: LearnerState | None) -> LearnerState:
-        from learner.grpo import GrpoLearner
+    """The driver calls `load` and `update`, on rank 0. That calls the other methods, on itself and its followers."""
 
-        self._learner = GrpoLearner(config, self._allocation.device, state)
+    def load(self, config: Config, state: LearnerState | None) -> LearnerState:
+        self._followers = Followers(LearnerActor, self._allocation)
+        self.load_rank(0, config, state)
+        if hosts := self._followers.ask("load_rank", config=config, state=state):
+            self._followers.tell("join", point=(point := meeting_point(hosts)))
+            self.join(point)
         return self._learner.state()
 
     def update(self, groups: list[EpisodeGroup], learning_rate: float, kl_beta: float) -> Update:
-        return self._learner.update(groups, learning_rate, kl_beta)
+        self._followers.tell("step", groups=groups, learning_rate=learning_rate, kl_beta=kl_beta)
+        metrics = self.step(groups, learning_rate, kl_beta)
+        return Update(self._learner.state(), metrics)
+
+    def load_rank(self, index: int, config: Config, state: LearnerState | None) -> str:
+        from learner.grpo import GrpoLearner
+        from learner.ranks import Rank
+
+        self._rank = Rank(index, self._allocation.replicas)
+        self._timeout_s = config.deadlines.actor_call_s
+        self._learner = GrpoLearner(config, self._allocation.device, state, self._rank)
+        return own_host()
+
+    def join(self, point: str) -> None:
+        use_rays_interface()
+        self._rank.join(point, self._allocation.device, self._timeout_s)
+
+    def step(self, groups: list[EpisodeGroup], learning_rate: float, kl_beta: float) -> dict[str, float]:
+        from learner.ranks import RankLostError
+
+        try:
+            return self._learner.step(groups, learning_rate, kl_beta)
+        except RankLostError as error:
+            give_up(error)

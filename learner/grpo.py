@@ -2,30 +2,38 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 import safetensors.torch
 import torch
 
-from learner.loss import Targets, grpo_loss
+from learner.loss import METRICS, Targets, grpo_loss
 from learner.policy import export_adapter, import_adapter, new_policy
+from learner.ranks import ALONE, Rank
 from stealthrl.config.schema import Config
 from stealthrl.errors import RunError
-from stealthrl.models.logprobs import completion_logprobs, microbatches
+from stealthrl.models.logprobs import completion_logprobs, token_budget
+from stealthrl.models.packing import TokenGroup, microbatches
 from stealthrl.records import Episode, EpisodeGroup, LearnerState, Update
 from stealthrl.training.advantages import token_advantages
 
 
 class GrpoLearner:
-    def __init__(self, config: Config, device: str, state: LearnerState | None = None) -> None:
+    def __init__(self, config: Config, device: str, state: LearnerState | None = None, rank: Rank = ALONE) -> None:
         self._config = config
+        self._rank = rank
         self.policy = new_policy(config, device)
         self._parameters = {name: tensor for name, tensor in self.policy.named_parameters() if tensor.requires_grad}
-        self._optimizer = torch.optim.AdamW(self._parameters.values(), betas=(0.9, 0.95), weight_decay=0.0)
+        self._optimizer = torch.optim.AdamW(self._parameters.values(), betas=(0.9, 0.95), weight_decay=0.0, fused=True)
         self._version = 0
         if state is not None:
             self._restore(state)
 
     def update(self, groups: Sequence[EpisodeGroup], learning_rate: float, kl_beta: float) -> Update:
+        metrics = self.step(groups, learning_rate, kl_beta)
+        return Update(self.state(), metrics)
+
+    def step(self, groups: Sequence[EpisodeGroup], learning_rate: float, kl_beta: float) -> dict[str, float]:
         metrics = self.accumulate_gradients(groups, kl_beta)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._config.trainer.max_grad_norm)
         if not norm.isfinite():
@@ -33,29 +41,26 @@ class GrpoLearner:
         self._optimizer.param_groups[0]["lr"] = learning_rate
         self._optimizer.step()
         self._version += 1
-        return Update(
-            self.state(), {**metrics, "grad_norm": norm.item(), "learning_rate": learning_rate, "kl_beta": kl_beta}
-        )
+        return {**metrics, "grad_norm": norm.item(), "learning_rate": learning_rate, "kl_beta": kl_beta}
 
     def accumulate_gradients(self, groups: Sequence[EpisodeGroup], kl_beta: float) -> dict[str, float]:
+        """Every rank is given all the groups, takes its turn at their microbatches, and ends with the whole sum."""
         trainer = self._config.trainer
-        step_tokens = sum(len(episode.completion.token_ids) for group in groups for episode in group.episodes)
-        metrics: dict[str, float] = defaultdict(float)
-        self._optimizer.zero_grad()
-        for group in groups:
-            completions = [episode.completion.token_ids for episode in group.episodes]
-            lengths = [len(completion) for completion in completions]
-            for run in microbatches(self.policy, len(group.prompt_ids), lengths, trainer.microbatch_tokens):
-                policy_logprobs = completion_logprobs(
-                    self.policy, group.prompt_ids, completions[run], self._config.rollout.temperature
-                )
-                loss, shares = grpo_loss(
-                    policy_logprobs, self._targets(group.episodes[run]), trainer, kl_beta, step_tokens
-                )
+        episodes = [episode for group in groups for episode in group.episodes]
+        step_tokens = sum(len(episode.completion.token_ids) for episode in episodes)
+        token_groups = [TokenGroup(g.prompt_ids, [e.completion.token_ids for e in g.episodes]) for g in groups]
+        for parameter in self._parameters.values():
+            parameter.grad = torch.zeros_like(parameter)
+        metrics, remaining = torch.zeros(len(METRICS), device=self.policy.device), iter(episodes)
+        for turn, batch in enumerate(microbatches(token_groups, token_budget(self.policy, trainer.microbatch_tokens))):
+            own = list(islice(remaining, sum(len(group.completions) for group in batch)))
+            if turn % self._rank.count == self._rank.index:
+                policy_logprobs = completion_logprobs(self.policy, batch, self._config.rollout.temperature)
+                loss, shares = grpo_loss(policy_logprobs, self._targets(own), trainer, kl_beta, step_tokens)
                 loss.backward()
-                for name, share in shares.items():
-                    metrics[name] += share
-        return {**metrics, "completion_tokens": step_tokens}
+                metrics += torch.stack([shares[name] for name in METRICS])
+        self._rank.add_up([metrics, *(parameter.grad for parameter in self._parameters.values())])
+        return {**dict(zip(METRICS, metrics.tolist(), strict=True)), "completion_tokens": step_tokens}
 
     def state(self) -> LearnerState:
         moments = {

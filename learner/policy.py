@@ -1,12 +1,13 @@
 """The policy: a frozen base model with LoRA on all its linear layers."""
 
 import json
+from functools import partial
 from typing import Any
 
 import peft
 import safetensors.torch
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
 
 from stealthrl.config.schema import Config
 from stealthrl.models.hub import ModelRef
@@ -29,8 +30,24 @@ def new_policy(config: Config, device: str) -> Any:
     model = ModelRef.of(config.model.name, config)
     policy.active_peft_config.base_model_name_or_path = model.name if model.is_folder else model.hub_name
     policy.active_peft_config.revision = None if model.is_folder else model.revision
-    # Dropout would set the learner's log-probs apart from the sampler's.
-    return policy.eval()
+    policy.eval()  # Dropout would set the learner's log-probs apart from the sampler's.
+    for layer in policy.modules():
+        if isinstance(layer, peft.tuners.lora.Linear):
+            layer.forward = partial(_lora_forward, layer)
+    if config.trainer.gradient_checkpointing:
+        base.gradient_checkpointing_enable({"use_reentrant": False})
+        for layer in base.modules():
+            # Such a layer checkpoints only in training mode. Its parts, dropout among them, stay out of that mode.
+            layer.training = isinstance(layer, GradientCheckpointingLayer)
+    return policy
+
+
+def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """PEFT would cast each input to the adapter's float32, keep that copy, and pass over the output three times."""
+    rows = inputs.flatten(0, -2)
+    down, up = (part["default"].weight.to(rows.dtype) for part in (layer.lora_A, layer.lora_B))
+    outputs = layer.base_layer(rows).addmm_(rows @ down.T, up.T, alpha=layer.scaling["default"])
+    return outputs.unflatten(0, inputs.shape[:-1])
 
 
 def export_adapter(policy: Any, version: int) -> Adapter:

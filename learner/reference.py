@@ -4,23 +4,20 @@ import torch
 
 from learner.policy import load_base
 from stealthrl.config.schema import Config
-from stealthrl.models.logprobs import completion_logprobs, microbatches
+from stealthrl.models.logprobs import completion_logprobs, token_budget
+from stealthrl.models.packing import TokenGroup, microbatches
 from stealthrl.records import Group
 
 
 class ReferenceModel:
     def __init__(self, config: Config, device: str) -> None:
-        self._config = config
+        self._temperature = config.rollout.temperature
         self._model = load_base(config, device)
+        self._max_tokens = token_budget(self._model, config.trainer.microbatch_tokens)
 
     @torch.inference_mode()
     def logprobs(self, group: Group) -> list[tuple[float, ...]]:
         completions = [completion.token_ids for completion in group.completions]
-        lengths = [len(completion) for completion in completions]
-        results: list[tuple[float, ...]] = []
-        for run in microbatches(self._model, len(group.prompt_ids), lengths, self._config.trainer.microbatch_tokens):
-            logprobs = completion_logprobs(
-                self._model, group.prompt_ids, completions[run], self._config.rollout.temperature
-            )
-            results += (tuple(part.tolist()) for part in logprobs.split(lengths[run]))
-        return results
+        batches = microbatches([TokenGroup(group.prompt_ids, completions)], self._max_tokens)
+        logprobs = torch.cat([completion_logprobs(self._model, batch, self._temperature) for batch in batches])
+        return [tuple(part.tolist()) for part in logprobs.split(list(map(len, completions)))]

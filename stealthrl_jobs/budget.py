@@ -49,8 +49,6 @@ def _allocate(config: Config, name: str, scorer: ScorerSpec | None, card_gib: fl
         raise UserError(f"Config key 'resources.{name}.{misplaced}' is for scorers only.")
     if not (0 if allocation.max_replicas else 1) <= allocation.replicas <= (allocation.max_replicas or math.inf):
         raise UserError(f"resources.{name}.replicas must be at least 1, or for an autoscaled scorer 0 to max_replicas.")
-    if name == "learner" and allocation.replicas > 1:
-        raise UserError("resources.learner.replicas must be 1.")
 
     has_model = scorer is None or bool(scorer.models)
     on_gpu = allocation.gpus > 0 if "gpus" in asked else card_gib is not None and has_model
@@ -58,6 +56,10 @@ def _allocate(config: Config, name: str, scorer: ScorerSpec | None, card_gib: fl
     needed_gib = memory.PROCESS_GIB[device] + _model_gib(config, name, scorer, device)
     if on_gpu and card_gib and "gpus" not in asked:
         allocation = replace(allocation, gpus=math.ceil(100 * needed_gib / card_gib) / 100)
+    if on_gpu and name == "learner" and allocation.replicas > 1 and allocation.gpus <= 0.5:
+        if "gpus" in asked:
+            raise UserError("resources.learner.gpus must be above 0.5: NCCL cannot put two replicas on one card.")
+        allocation = replace(allocation, gpus=0.51)
     # A CPU gains nothing from batches beyond one request. Without them, timing cannot change even a score's last bit.
     if on_gpu and "batch_size" not in asked:
         allocation = replace(allocation, batch_size=_GPU_BATCH_SIZE)

@@ -105,7 +105,7 @@ async def _rewrite(
                     "text": one.text,
                     "finish_reason": one.finish_reason,
                 }
-                for group in await pool.sample(prompts, adapter)
+                for group in await pool.sample_on_all(prompts, adapter)
                 for one in group.completions
             ]
         )

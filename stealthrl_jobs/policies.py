@@ -18,6 +18,7 @@ _ANYWHERE = [
     "device=auto",
     "gpu_memory_gib=null",
     "rollout.engine=auto",
+    "rollout.lora=auto",
     "data.encoding=null",
     "trust_remote_code=false",
     "scoring.dtype=float32",

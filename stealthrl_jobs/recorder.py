@@ -41,6 +41,7 @@ class Recorder:
             **result.learner_metrics,
             "failed_samples": len(samples) - len(scored),
             "policy_version": result.groups[0].group.policy_version,
+            **{f"{stage}_s": round(seconds, 2) for stage, seconds in result.seconds.items()},
             "elapsed_s": round(time.monotonic() - self._started_at, 2),
         }
         self._folder.log_step(metrics, samples)

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import torch
+
 from actors.engines.transformers_engine import TransformersEngine
 from learner.grpo import GrpoLearner
 from learner.reference import ReferenceModel
@@ -25,6 +27,9 @@ class LocalParts:
         self.state = state or TrainingState(self.learner.state())
         self.learned_from = []
         self.results = []
+
+    def shares(self, prompts):
+        return [prompts]
 
     async def sample(self, prompts, adapter):
         return self.engine.sample(prompts, adapter)
@@ -63,3 +68,8 @@ def episodes(groups, reference):
         )
         for group in groups
     ]
+
+
+def plain_logprobs(model, prompt, completion, temperature):
+    logits = model(torch.tensor([[*prompt, *completion]])).logits[0, len(prompt) - 1 : -1]
+    return (logits / temperature).log_softmax(-1)[range(len(completion)), completion]

@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 import torch
 
+from actors.engines import transformers_engine
 from actors.engines.transformers_engine import TransformersEngine
 from learner.grpo import GrpoLearner
 from learner.policy import load_base
@@ -11,7 +12,7 @@ from stealthrl.errors import UserError
 from stealthrl.models.chat import Chat
 from stealthrl.records import Record
 from tests import tiny
-from tests.local_parts import episodes, prompts
+from tests.local_parts import episodes, plain_logprobs, prompts
 
 
 def token_ids(groups):
@@ -32,6 +33,20 @@ def test_sampler_learner_and_reference_agree_as_the_adapter_changes(model, reque
         kls.append(update.metrics["kl"])
     assert kls[0] < 1e-8 and min(kls[1:]) > 0.01
     assert engine.sample(prompts(3), None) == TransformersEngine(config, "cpu").sample(prompts(3), None)
+
+
+@pytest.mark.parametrize(("architecture", "settings"), tiny.ARCHITECTURES)
+def test_the_engine_gives_the_plain_logprobs(tmp_path, monkeypatch, architecture, settings):
+    monkeypatch.setattr(transformers_engine, "_ROWS_PER_BATCH", 3)
+    config = tiny.config(tiny.language_model(tmp_path, architecture, **settings), "rollout.max_new_tokens=150")
+    plain = load_base(config, "cpu")
+    groups = TransformersEngine(config, "cpu").sample([*prompts(2, samples=9), *prompts(3, samples=1)], None)
+    assert [len(group.completions) for group in groups] == [9, 9, 1, 1, 1]
+    assert len(set(map(len, token_ids(groups)))) > 1, "some samples must have left the batch early"
+    for group in groups:
+        for completion in group.completions:
+            expected = plain_logprobs(plain, group.prompt_ids, completion.token_ids, 0.7)
+            assert completion.rollout_logprobs == pytest.approx(expected.tolist(), abs=2e-4)
 
 
 def test_a_seed_gives_the_same_tokens_in_any_company(policy):

@@ -1,19 +1,22 @@
 import math
 from dataclasses import replace
 
+import peft
 import pytest
 import torch
 
 from actors.engines.transformers_engine import TransformersEngine
 from learner.grpo import GrpoLearner
-from learner.policy import load_base
+from learner.policy import export_adapter, import_adapter, load_base, new_policy
 from learner.reference import ReferenceModel
 from stealthrl.errors import RunError
 from stealthrl.models.chat import Chat
-from stealthrl.models.logprobs import completion_logprobs, microbatches
+from stealthrl.models.logprobs import completion_logprobs
+from stealthrl.models.memory import LOGIT_TOKENS
+from stealthrl.models.packing import TokenGroup, microbatches
 from stealthrl.records import Group
 from tests import tiny
-from tests.local_parts import SOURCES, episodes, prompts
+from tests.local_parts import SOURCES, episodes, plain_logprobs, prompts
 
 # Uneven lengths; both stop ids, of which one is also the pad id; one cut off; one empty.
 COMPLETIONS = [(50, 60, 70, 80, 90, 100, tiny.END), (200, tiny.OTHER_END), (9, 8, 7, 6, 5), (tiny.END,)]
@@ -32,41 +35,89 @@ def one_unclipped_episode(config, token_ids):
     return replace(group, episodes=(replace(episode, completion=on_policy, advantage=1.0),))
 
 
+def trained(model):
+    return [tensor for tensor in model.parameters() if tensor.requires_grad]
+
+
 def gradient(learner):
-    return torch.cat([tensor.grad.flatten() for tensor in learner.policy.parameters() if tensor.requires_grad])
+    return torch.cat([tensor.grad.flatten() for tensor in trained(learner.policy)])
 
 
-def plain_logprobs(model, prompt, completion, temperature):
-    logits = model(torch.tensor([[*prompt, *completion]])).logits[0, len(prompt) - 1 : -1]
-    return (logits / temperature).log_softmax(-1)[range(len(completion)), completion]
+GROUPS = [
+    TokenGroup((11, 12, 13, 14, 15, 16), COMPLETIONS),
+    TokenGroup((21,), [(tiny.END,), (4,)]),
+    TokenGroup((31, 32, 33), COMPLETIONS[::-1]),
+]
 
 
-@pytest.mark.parametrize(
-    ("architecture", "settings", "passes"),
-    [("llama", {}, 1), ("qwen2", {}, 1), ("qwen3", {}, 1), ("gpt2", {}, 1), ("mistral", {"sliding_window": 4}, 4)],
-)
-def test_a_shared_prompt_gives_the_plain_logprobs_and_gradients(tmp_path, architecture, settings, passes):
-    model = load_base(tiny.config(tiny.language_model(tmp_path, architecture, **settings)), "cpu").requires_grad_()
-    prompt = (11, 12, 13, 14, 15, 16)
-    runs = list(microbatches(model, len(prompt), [len(ids) for ids in COMPLETIONS], max_tokens=100))
-    shared = torch.cat([completion_logprobs(model, prompt, COMPLETIONS[run], 0.7) for run in runs])
-    plain = torch.cat([plain_logprobs(model, prompt, ids, 0.7) for ids in COMPLETIONS])
-    assert len(runs) == passes
-    torch.testing.assert_close(shared, plain, atol=1e-4, rtol=0)
-    gradients = (torch.autograd.grad(values.mean(), list(model.parameters())) for values in (shared, plain))
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+def packed_and_plain(folder, monkeypatch, *overrides):
+    """Log-probs and gradients by the learner's own policy, and by PEFT's untouched one, a sequence at a time."""
+    monkeypatch.setitem(LOGIT_TOKENS, "cpu", 5)
+    config = tiny.config(folder, *overrides)
+    ours = new_policy(config, "cpu")
+    for tensor in trained(ours):
+        torch.nn.init.normal_(tensor, std=0.05)
+    plain = peft.get_peft_model(load_base(tiny.config(folder), "cpu"), ours.active_peft_config).eval()
+    import_adapter(plain, export_adapter(ours, 0))
+
+    results = []
+    for model, logprobs in (
+        (ours, completion_logprobs(ours, GROUPS, 0.7)),
+        (plain, torch.cat([plain_logprobs(plain, g.prompt, ids, 0.7) for g in GROUPS for ids in g.completions])),
+    ):
+        gradients = torch.autograd.grad(logprobs @ torch.linspace(-1, 2, len(logprobs)), trained(model))
+        results.append((logprobs, torch.cat([each.flatten() for each in gradients])))
+    return results
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize(("architecture", "settings"), tiny.ARCHITECTURES)
+def test_the_fast_paths_give_the_plain_logprobs_and_gradients(
+    tmp_path, monkeypatch, architecture, settings, checkpointing
+):
+    folder = tiny.language_model(tmp_path, architecture, **settings)
+    ours, plain = packed_and_plain(folder, monkeypatch, f"trainer.gradient_checkpointing={checkpointing}")
+    torch.testing.assert_close(ours[0], plain[0], atol=1e-4, rtol=0)
+    assert (ours[1] - plain[1]).norm() < 1e-4 * plain[1].norm()
+
+
+def test_in_bfloat16_they_differ_by_rounding_alone(tmp_path, monkeypatch):
+    folder = tiny.language_model(tmp_path, num_attention_heads=4, num_key_value_heads=2, initializer_range=0.1)
+    ours, plain = packed_and_plain(folder, monkeypatch, "model.dtype=bfloat16")
+    assert 0 < (ours[0] - plain[0]).abs().max() < 0.08
+    assert (ours[1] - plain[1]).norm() < 0.04 * plain[1].norm()
+
+
+def test_checkpointing_keeps_fewer_activations(policy):
+    def kept_bytes(checkpointing):
+        model, sizes = new_policy(tiny.config(policy, f"trainer.gradient_checkpointing={checkpointing}"), "cpu"), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: sizes.append(each.nbytes), lambda _: None):
+            completion_logprobs(model, GROUPS, 0.7)
+        return sum(sizes)
+
+    assert kept_bytes(True) < kept_bytes(False) / 4
+
+
+def test_microbatches_keep_the_order_and_the_budget():
+    def shapes(max_tokens):
+        batches = list(microbatches([*GROUPS, TokenGroup((1, 2), [])], max_tokens))
+        completions = [ids for batch in batches for group in batch for ids in group.completions]
+        assert completions == [ids for group in GROUPS for ids in group.completions]
+        return [[len(group.completions) for group in batch] for batch in batches]
+
+    assert shapes(42) == [[4, 2, 4]]
+    assert shapes(41) == [[4, 2], [4]]
+    assert shapes(15) == [[2], [2, 2], [3], [1]]
+    assert shapes(0) == [[1]] * 10
 
 
 def test_the_split_into_microbatches_changes_no_gradient(policy):
     groups = batch(tiny.config(policy))
-    prompt_length = len(groups[0].prompt_ids)
-    gradients, passes = [], []
-    for max_tokens in (1000, prompt_length + 9, 1):
+    gradients = []
+    for max_tokens in (1000, len(groups[0].prompt_ids) + 9, 1):
         learner = GrpoLearner(tiny.config(policy, f"trainer.microbatch_tokens={max_tokens}"), "cpu")
         learner.accumulate_gradients(groups, kl_beta=0.1)
         gradients.append(gradient(learner))
-        passes.append(len(list(microbatches(learner.policy, prompt_length, list(map(len, COMPLETIONS)), max_tokens))))
-    assert passes == [1, 2, 4]
     assert gradients[0].norm() > 0.01
     for other in gradients[1:]:
         torch.testing.assert_close(other, gradients[0], atol=1e-5, rtol=1e-4)

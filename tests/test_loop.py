@@ -1,3 +1,4 @@
+import asyncio
 import statistics
 from collections import Counter
 
@@ -49,6 +50,29 @@ def test_token_ids_reach_the_learner_as_sampled(policy):
     encode = tiny.tokenizer().encode
     assert any(tuple(encode(c.text)) != c.token_ids for c in sampled if c.finish_reason == "length")
     assert result.learner_metrics["logprob_mismatch"] < 1e-4
+
+
+def test_a_share_is_scored_while_the_next_is_sampled(policy):
+    class SecondShareWaitsForAScore(LocalParts):
+        scored = asyncio.Event()
+
+        def shares(self, prompts):
+            self.last = prompts[-1]
+            return [prompts[:-1], prompts[-1:]]
+
+        async def sample(self, prompts, adapter):
+            if self.last in prompts:
+                await asyncio.wait_for(self.scored.wait(), 60)
+            return await super().sample(prompts, adapter)
+
+        async def score(self, pairs):
+            self.scored.set()
+            return await super().score(pairs)
+
+    config = tiny.config(policy, "trainer.max_steps=1")
+    (in_shares,), (whole,) = (kind(config, share_of_e).train() for kind in (SecondShareWaitsForAScore, LocalParts))
+    assert [judged.rewards for judged in in_shares.groups] == [judged.rewards for judged in whole.groups]
+    assert set(whole.seconds) == {"sample", "score", "reference", "learn"}
 
 
 def test_a_failed_score_leaves_its_group_and_its_baseline(policy):

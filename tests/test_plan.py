@@ -52,6 +52,13 @@ def test_everything_shares_one_card(cards):
     assert next(made.describe()).startswith("GPU budget: ")
 
 
+def test_learner_replicas_never_share_a_card(cards):
+    cards(81559, 81559)
+    assert plan_of("demo", "resources.learner.replicas=2").allocations["learner"].gpus > 0.5
+    with pytest.raises(UserError, match="two replicas on one card"):
+        plan_of("demo", "resources.learner={replicas: 2, gpus: 0.5}")
+
+
 @pytest.mark.parametrize(
     ("mib", "message"), [(24000, r"lacks GPU \(it needs 2.\d+ and has 1\)"), (12000, "a card has 11.2")]
 )

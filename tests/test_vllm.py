@@ -25,13 +25,20 @@ PROMPTS = [
 
 
 @pytest.fixture(scope="module")
-def sample():
+def runner():
     with embedded_ray({"CPU": 2, "GPU": 0}, logs=None), asyncio.Runner() as runner:
-        from actors.remote_parts import RolloutPool
+        yield runner
 
-        pool = RolloutPool(CONFIG, Allocation("rollout"))
-        assert runner.run(pool.start()) == "vllm"
-        yield lambda adapter, prompts=PROMPTS: runner.run(pool.sample(prompts, adapter))
+
+@pytest.fixture(scope="module", params=["merged", "served"])
+def sample(runner, request):
+    from actors.remote_parts import RolloutPool
+
+    config = load_config(None, [f"rollout.lora={request.param}"], base=CONFIG.model_dump())
+    pool = RolloutPool(config, Allocation("rollout"))
+    assert runner.run(pool.start()) == "vllm"
+    yield lambda adapter, prompts=PROMPTS: runner.run(pool.sample(prompts, adapter))
+    pool.stop()
 
 
 def largest_gap(groups, logprobs_of):

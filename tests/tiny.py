@@ -16,6 +16,17 @@ CHAT_TEMPLATE = (
     "{% for message in messages %}<s>{{ message.role }}\n{{ message.content }}</s>\n{% endfor %}<s>assistant:"
 )
 
+# Four query heads on two of keys tell one way to fold them from another. The last two cannot share prompts.
+_HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
+ARCHITECTURES = [
+    ("llama", _HEADS),
+    ("qwen2", _HEADS),
+    ("qwen3", _HEADS),
+    ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+    ("mistral", {"sliding_window": 4}),
+    ("gemma2", {"final_logit_softcapping": 2.0}),
+]
+
 
 def tokenizer(framed=False):
     bpe = Tokenizer(models.BPE())

@@ -3,6 +3,8 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -27,13 +29,12 @@ class Engine(ABC):
         self._device = device
         self._model_ref = ModelRef.of(config.model.name, config)
         self._chat = Chat(config)
-        self._base = load_model(AutoModelForCausalLM, self._model_ref, "cpu", dtype=None)
         self._adapter_id: str | None = None
 
     @torch.no_grad()
     def sample(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
         if (adapter_id := adapter.id if adapter else None) != self._adapter_id:
-            self._load_weights(self._merged_weights(adapter))
+            self._take_adapter(adapter)
             self._adapter_id = adapter_id
         prompt_ids = [self._chat.prompt_ids(prompt.source.text) for prompt in prompts]
         completions = iter(self._generate(prompt_ids, [prompt.seeds for prompt in prompts]))
@@ -43,11 +44,15 @@ class Engine(ABC):
         ]
 
     @abstractmethod
-    def _load_weights(self, weights: NamedTensors) -> None: ...
+    def _take_adapter(self, adapter: Adapter | None) -> None: ...
 
     @abstractmethod
     def _generate(self, prompt_ids: list[tuple[int, ...]], seeds: list[tuple[int, ...]]) -> list[Completion]:
         """A completion for each seed of each prompt, in that order."""
+
+    @cached_property
+    def _base(self) -> Any:
+        return load_model(AutoModelForCausalLM, self._model_ref, "cpu", dtype=None)
 
     def _merged_weights(self, adapter: Adapter | None) -> NamedTensors:
         """Merged in float32 from the untouched base, so that rounding does not pile up over steps."""

@@ -1,12 +1,20 @@
 """Samples with transformers alone, for machines without vLLM."""
 
+from collections.abc import Sequence
+
 import torch
 from transformers import AutoModelForCausalLM
 
-from actors.engines.base import Engine, NamedTensors
+from actors.engines.base import Engine
+from actors.engines.decoders import Decoder, PaddedDecoder, SharingDecoder
 from stealthrl.config.schema import Config
+from stealthrl.models.attention import can_share_prompts
 from stealthrl.models.loading import load_model
-from stealthrl.records import Completion
+from stealthrl.models.prepacked import load_weight, prepack
+from stealthrl.records import Adapter, Completion
+
+_SAMPLES_PER_ROW = 8  # A row's attention costs the square of this.
+_ROWS_PER_BATCH = 32  # Bounds the cache.
 
 
 class TransformersEngine(Engine):
@@ -17,53 +25,50 @@ class TransformersEngine(Engine):
     def __init__(self, config: Config, device: str) -> None:
         super().__init__(config, device)
         self._model = load_model(AutoModelForCausalLM, self._model_ref, device, config.model.dtype)
+        if can_share_prompts(self._model):
+            prepack(self._model)
 
-    def _load_weights(self, weights: NamedTensors) -> None:
-        for name, weight in weights:
-            self._model.get_parameter(name).copy_(weight)
+    def _take_adapter(self, adapter: Adapter | None) -> None:
+        for name, weight in self._merged_weights(adapter):
+            load_weight(self._model, name, weight)
+
+    def _generate(self, prompt_ids: list[tuple[int, ...]], seeds: list[tuple[int, ...]]) -> list[Completion]:
+        rows = [
+            (ids, group[start : start + _SAMPLES_PER_ROW])
+            for ids, group in zip(prompt_ids, seeds, strict=True)
+            for start in range(0, len(group), _SAMPLES_PER_ROW)
+        ]
+        batches = (rows[start : start + _ROWS_PER_BATCH] for start in range(0, len(rows), _ROWS_PER_BATCH))
+        return [completion for batch in batches for completion in self._decode(*zip(*batch, strict=True))]
 
     @torch.inference_mode()
-    def _generate(self, prompt_ids: list[tuple[int, ...]], seeds: list[tuple[int, ...]]) -> list[Completion]:
-        width = max(map(len, prompt_ids))
-        inputs = self._tensor([[0] * (width - len(ids)) + list(ids) for ids in prompt_ids])
-        mask = self._tensor([[0] * (width - len(ids)) + [1] * len(ids) for ids in prompt_ids])
-        positions = (mask.cumsum(1) - 1).clamp(min=0)
-        output = self._model(inputs, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1)
+    def _decode(self, prompt_ids: Sequence[Sequence[int]], seeds: Sequence[Sequence[int]]) -> list[Completion]:
+        model, limit = self._model, self._rollout.max_new_tokens
+        decoder: Decoder = SharingDecoder(model, limit) if can_share_prompts(model) else PaddedDecoder(model)
+        logits = decoder.start(prompt_ids, list(map(len, seeds)))
 
-        # Each prompt ran once. Its row of the cache is now repeated for each of its samples.
-        rows = self._tensor([row for row, group in enumerate(seeds) for _ in group])
-        cache, mask, logits = output.past_key_values, mask[rows], output.logits[rows, -1]
-        cache.reorder_cache(rows)
-
-        generators = [torch.Generator().manual_seed(seed) for group in seeds for seed in group]
+        generators = [torch.Generator().manual_seed(seed) for row in seeds for seed in row]
+        uniforms = torch.stack([torch.rand(limit, generator=each, dtype=torch.float64) for each in generators])
         token_ids: list[list[int]] = [[] for _ in generators]
         logprobs: list[list[float]] = [[] for _ in generators]
         active = list(range(len(generators)))
-        for length in range(1, self._rollout.max_new_tokens + 1):
-            tokens, token_logprobs = self._draw(logits, [generators[sample] for sample in active])
+        for length in range(1, limit + 1):
+            tokens, token_logprobs = self._draw(logits, uniforms[active, length - 1].to(self._device))
             for sample, token, logprob in zip(active, tokens.tolist(), token_logprobs.tolist(), strict=True):
                 token_ids[sample].append(token)
                 logprobs[sample].append(logprob)
             going_on = [row for row, sample in enumerate(active) if token_ids[sample][-1] not in self._chat.stop_ids]
-            if not going_on or length == self._rollout.max_new_tokens:
+            if not going_on or length == limit:
                 break
             if len(going_on) < len(active):
-                rows = self._tensor(going_on)
-                active, tokens, mask = [active[row] for row in going_on], tokens[rows], mask[rows]
-                cache.reorder_cache(rows)
-            positions = mask.sum(1, keepdim=True)
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            output = self._model(tokens[:, None], attention_mask=mask, position_ids=positions, past_key_values=cache)
-            logits = output.logits[:, -1]
+                decoder.keep(rows := torch.tensor(going_on, device=self._device))
+                active, tokens = [active[row] for row in going_on], tokens[rows]
+            logits = decoder.advance(tokens)
         return [self._chat.completion(*sample) for sample in zip(token_ids, logprobs, strict=True)]
 
-    def _draw(self, logits: torch.Tensor, generators: list[torch.Generator]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _draw(self, logits: torch.Tensor, uniforms: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """One token a row, and its log-prob, by inverting the distribution function at one random number."""
-        logprobs = (logits.float() / self._rollout.temperature).log_softmax(-1)
-        cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
-        draws = torch.stack([torch.rand(1, generator=generator, dtype=torch.float64) for generator in generators])
-        tokens = (cumulative[:, :-1] <= draws.to(self._device) * cumulative[:, -1:]).sum(1)
-        return tokens, logprobs.gather(1, tokens[:, None])[:, 0]
-
-    def _tensor(self, values: list[int] | list[list[int]]) -> torch.Tensor:
-        return torch.tensor(values, device=self._device)
+        probabilities = logits.float().div_(self._rollout.temperature).softmax(-1)
+        cumulative = probabilities.cumsum(-1, dtype=torch.float64)
+        tokens = torch.searchsorted(cumulative, (1 - uniforms[:, None]) * cumulative[:, -1:])
+        return tokens[:, 0], probabilities.gather(1, tokens)[:, 0].log()

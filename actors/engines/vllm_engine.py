@@ -1,13 +1,20 @@
 """Samples with vLLM, inside this process."""
 
+import itertools
+import tempfile
+from pathlib import Path
+from typing import Any
+
 import torch
 
-from actors.engines.base import Engine, NamedTensors
+from actors.engines.base import Engine
 from stealthrl.config.schema import Config
 from stealthrl.models.hardware import GIB, memory_gib, resolve_dtype
 from stealthrl.models.hub import fetch
 from stealthrl.models.memory import kv_cache_bytes, model_shape, rollout_gib
-from stealthrl.records import Completion
+from stealthrl.records import Adapter, Completion
+
+_SERVED_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # The sizes of slot that vLLM offers.
 
 
 class VllmEngine(Engine):
@@ -21,6 +28,11 @@ class VllmEngine(Engine):
         self._dtype = getattr(torch, dtype)
         shape = model_shape(self._model_ref)
         total_gib = torch.cuda.get_device_properties().total_memory / GIB if device == "cuda" else memory_gib()
+        slot_rank = next((rank for rank in _SERVED_RANKS if rank >= config.lora.rank), None)
+        wants_served = config.rollout.lora == "served" or (config.rollout.lora == "auto" and device == "cuda")
+        self._serves_lora = wants_served and slot_rank is not None
+        self._lora_ids = itertools.count(1)
+        self._lora_request: Any = None
         self._llm = LLM(
             model=str(fetch(self._model_ref)),
             dtype=dtype,
@@ -37,13 +49,28 @@ class VllmEngine(Engine):
             enforce_eager=device == "cpu",
             generation_config="vllm",  # The model's own file would change the sampling.
             logprobs_mode="processed_logprobs",  # After temperature, as the learner takes them.
+            **({"enable_lora": True, "max_lora_rank": slot_rank} if self._serves_lora else {}),
         )
 
-    def _load_weights(self, weights: NamedTensors) -> None:
-        cast = ((name, weight.to(self._dtype)) for name, weight in weights)
-        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": cast})
+    def _take_adapter(self, adapter: Adapter | None) -> None:
+        if self._serves_lora:
+            self._lora_request = adapter and self._serve(adapter)
+        else:
+            cast = ((name, weight.to(self._dtype)) for name, weight in self._merged_weights(adapter))
+            self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": cast})
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept cached prompts from the previous weights")
+
+    def _serve(self, adapter: Adapter) -> Any:
+        """vLLM reads the files once, and from then on goes by the number, so each adapter gets a new one."""
+        from vllm.lora.request import LoRARequest
+
+        with tempfile.TemporaryDirectory() as folder:
+            (Path(folder) / "adapter_config.json").write_text(adapter.peft_config)
+            (Path(folder) / "adapter_model.safetensors").write_bytes(adapter.weights)
+            request = LoRARequest(adapter.id, next(self._lora_ids), folder)
+            self._llm.llm_engine.add_lora(request)
+        return request
 
     def _generate(self, prompt_ids: list[tuple[int, ...]], seeds: list[tuple[int, ...]]) -> list[Completion]:
         from vllm import SamplingParams
@@ -60,6 +87,7 @@ class VllmEngine(Engine):
         results = self._llm.generate(
             [{"prompt_token_ids": list(ids)} for ids, _ in requests],
             [SamplingParams(seed=seed, **settings) for _, seed in requests],
+            lora_request=self._lora_request,
             use_tqdm=False,
         )
         completions = []

@@ -10,21 +10,18 @@ from typing import Any
 
 import datasets
 import peft
-import torch
 import transformers
 import trl
 import typer
 
 from actors.engines.choice import VLLM_ENVIRONMENT
-from benchmarks.speed.work import Data, LocalScorers, Preset, Settings, load_work, log_step
+from benchmarks.speed.work import DEVICE, Data, LocalScorers, Preset, Settings, load_work, log_step
 from stealthrl.config.schema import Config
 from stealthrl.models.hardware import keep_freed_memory, resolve_dtype
 from stealthrl.models.hub import ModelRef, fetch
 from stealthrl.models.memory import kv_cache_bytes, model_shape
 from stealthrl.records import Pair, Record, Reward
 from stealthrl.rewards.step_reward import step_rewards
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def main(

@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
+import torch
 import typer
 
 from reward_serving.requests import requests_for
@@ -16,6 +17,8 @@ from stealthrl.config.schema import Config
 from stealthrl.data.reader import SAMPLE, read_records
 from stealthrl.data.sources import PromptSchedule, select_sources
 from stealthrl.records import Pair, Score
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 Preset = Annotated[str, typer.Option("--config")]
 Settings = Annotated[list[str] | None, typer.Option("--set")]

@@ -61,6 +61,7 @@ class DataConfig(Section):
 
 class RolloutConfig(Section):
     engine: Literal["auto", "vllm", "transformers"] = "auto"
+    lora: Literal["auto", "merged", "served"] = "auto"
     prompt: str = "Paraphrase the following text.\n\n{text}"
     system_prompt: str | None = (
         "You rewrite text in different words and keep every fact. Reply with the rewritten text only."
@@ -93,6 +94,7 @@ class TrainerConfig(Section):
     ratio_cap: Annotated[float, Field(gt=1)] = 3.0
     max_grad_norm: PositiveFloat = 1.0
     microbatch_tokens: PositiveInt = 1024
+    gradient_checkpointing: bool = False
 
 
 class DetectorConfig(Section):

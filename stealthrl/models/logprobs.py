@@ -1,60 +1,57 @@
-"""Log-probs of a group's completions, with their prompt run once.
+"""Log-probs of groups' completions."""
 
-A prompt and several completions form one sequence. Each completion's positions restart at the prompt's length, and a
-mask lets a token see only the prompt and its own completion. There is no padding, so no mask depends on token values.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-# Models whose layers are known to obey a 4-D mask and position ids alone. Others run one completion at a time.
-_SHARES_PROMPTS = {"gpt2", "llama", "qwen2", "qwen3"}
+from stealthrl.models.attention import can_share_prompts, hidden_states
+from stealthrl.models.memory import LOGIT_TOKENS
+from stealthrl.models.packing import PackedGroups, TokenGroup
 
 
-def microbatches(model: Any, prompt_length: int, lengths: Sequence[int], max_tokens: int) -> Iterator[slice]:
-    """Runs of completions that fit `max_tokens` with their prompt. One that does not fit goes alone."""
-    shares = model.config.model_type in _SHARES_PROMPTS and not getattr(model.config, "sliding_window", None)
-    start, tokens = 0, prompt_length
-    for index, length in enumerate(lengths):
-        if index > start and (tokens + length > max_tokens or not shares):
-            yield slice(start, index)
-            start, tokens = index, prompt_length
-        tokens += length
-    if lengths:
-        yield slice(start, len(lengths))
-
-
-def completion_logprobs(
-    model: Any, prompt_ids: Sequence[int], completions: Sequence[Sequence[int]], temperature: float
-) -> torch.Tensor:
+def completion_logprobs(model: Any, groups: Sequence[TokenGroup], temperature: float) -> torch.Tensor:
     """Returns (tokens,) in float32: the log-probs of all the completions, end to end."""
-    input_ids, positions, owners = list(prompt_ids), list(range(len(prompt_ids))), [-1] * len(prompt_ids)
-    predictors = []
-    for owner, completion in enumerate(completions):
-        fed = completion[:-1]  # Nothing is predicted from the last token.
-        predictors += [len(prompt_ids) - 1, *range(len(input_ids), len(input_ids) + len(fed))]
-        input_ids += fed
-        positions += range(len(prompt_ids), len(prompt_ids) + len(fed))
-        owners += [owner] * len(fed)
-
-    def on_device(values: Sequence[int]) -> torch.Tensor:
-        return torch.tensor(values, device=model.device)
-
-    logits = model(
-        input_ids=on_device(input_ids)[None],
-        position_ids=on_device(positions)[None],
-        attention_mask=_group_mask(on_device(owners), model.dtype) if len(completions) > 1 else None,
-        logits_to_keep=on_device(predictors),
-        use_cache=False,
-    ).logits[0]
-    targets = on_device([token for completion in completions for token in completion])
-    return -torch.nn.functional.cross_entropy(logits.float() / temperature, targets, reduction="none")
+    if not can_share_prompts(model):
+        return torch.cat([_alone(model, g.prompt, ids, temperature) for g in groups for ids in g.completions])
+    packed = PackedGroups(groups, model.device)
+    hidden = hidden_states(model, packed.input_ids[None], packed.positions[None], packed.attend)[0]
+    tokens = torch.tensor([token for g in groups for ids in g.completions for token in ids], device=model.device)
+    head = model.get_output_embeddings().weight
+    return _ChosenLogprobs.apply(hidden.index_select(0, packed.predictors), head, tokens, temperature)
 
 
-def _group_mask(owners: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Returns the additive mask, (1, 1, length, length). The prompt's owner is -1."""
-    visible = ((owners[:, None] == owners[None, :]) | (owners[None, :] == -1)).tril()
-    mask = torch.zeros(visible.shape, dtype=dtype, device=owners.device)
-    return mask.masked_fill(~visible, torch.finfo(dtype).min)[None, None]
+def token_budget(model: Any, max_tokens: int) -> int:
+    """A model that cannot share prompts gets one completion to a microbatch."""
+    return max_tokens if can_share_prompts(model) else 0
+
+
+def _alone(model: Any, prompt: Sequence[int], completion: Sequence[int], temperature: float) -> torch.Tensor:
+    ids = torch.tensor([*prompt, *completion], device=model.device)
+    logits = model(input_ids=ids[None, :-1], logits_to_keep=len(completion), use_cache=False).logits[0]
+    return -torch.nn.functional.cross_entropy(logits.float() / temperature, ids[len(prompt) :], reduction="none")
+
+
+class _ChosenLogprobs(torch.autograd.Function):
+    """Makes logits in chunks and keeps none: each log-prob's gradient is worked out at once. The head is frozen."""
+
+    @staticmethod
+    def forward(
+        context: Any, hidden: torch.Tensor, head: torch.Tensor, tokens: torch.Tensor, temperature: float
+    ) -> torch.Tensor:
+        chosen, gradients = [], []
+        size = LOGIT_TOKENS[hidden.device.type]
+        for states, ids in zip(hidden.split(size), tokens[:, None].split(size), strict=True):
+            logprobs = (states @ head.T).float().div_(temperature).log_softmax(-1)
+            chosen.append(logprobs.gather(1, ids))
+            if context.needs_input_grad[0]:
+                # The probabilities less 1 at the token, taken before rounding, as that one is often near 1.
+                surplus = logprobs.exp_().scatter_(1, ids, chosen[-1].expm1())
+                gradients.append((surplus.to(head.dtype) @ head).float() / -temperature)
+        if gradients:
+            context.save_for_backward(torch.cat(gradients))
+        return torch.cat(chosen)[:, 0]
+
+    @staticmethod
+    def backward(context: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        return upstream[:, None] * context.saved_tensors[0], None, None, None

@@ -9,6 +9,7 @@ from stealthrl.models.hub import ModelRef, read_model_config
 PROCESS_GIB = {"cpu": 0.3, "cuda": 0.6}  # Python with Torch; a CUDA context.
 # A scorer's batch: enough to keep the device busy, and few enough that a language model's logits stay small.
 BATCH_TOKENS = {"cpu": 512, "cuda": 4096}
+LOGIT_TOKENS = {"cpu": 128, "cuda": 1024}  # The learner and the reference make logits for this many at a time.
 
 _BYTES = {"float32": 4, "bfloat16": 2}
 _MAX_KV_CACHE_BYTES = 8 * GIB  # Beyond this vLLM takes the samples in turns.
@@ -79,18 +80,12 @@ def rollout_gib(config: Config, shape: Shape, dtype: str) -> float:
 
 
 def reference_gib(config: Config, shape: Shape, dtype: str) -> float:
-    return inference_gib(shape, dtype, _microbatch_tokens(config))
+    return inference_gib(shape, dtype, config.trainer.microbatch_tokens)
 
 
 def learner_gib(config: Config, shape: Shape, dtype: str) -> float:
-    widths = shape.layers * (11 * shape.hidden + 3 * shape.intermediate)
-    lora = config.lora.rank * widths * 16  # Weights, gradients and AdamW's two moments, in float32.
-    activations = _microbatch_tokens(config) * widths * 4  # LoRA keeps its inputs in float32.
-    return inference_gib(shape, dtype, 2 * _microbatch_tokens(config)) + (lora + activations) / GIB
-
-
-def _microbatch_tokens(config: Config) -> int:
-    rollout = config.rollout
-    return min(
-        config.trainer.microbatch_tokens, rollout.max_prompt_tokens + rollout.group_size * rollout.max_new_tokens
-    )
+    tokens, width = config.trainer.microbatch_tokens, 11 * shape.hidden + 3 * shape.intermediate
+    lora = config.lora.rank * shape.layers * width * 16  # Weights, gradients and AdamW's two moments, in float32.
+    # With checkpoints, only each layer's input is kept, and one layer is worked through at a time.
+    kept = shape.layers * shape.hidden + width if config.trainer.gradient_checkpointing else shape.layers * width
+    return inference_gib(shape, dtype, 2 * tokens) + (lora + tokens * kept * 4) / GIB

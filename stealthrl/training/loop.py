@@ -5,16 +5,17 @@ is synchronous, more overlaps sampling with learning, and timing never changes a
 """
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
 from stealthrl.config.schema import Config
-from stealthrl.records import Adapter, Episode, EpisodeGroup, Group, Pair, Prompt, Reward, ScoreFailure
+from stealthrl.records import Adapter, Episode, EpisodeGroup, Group, Pair, Prompt, Reward, Score, ScoreFailure
 from stealthrl.rewards.step_reward import step_rewards
 from stealthrl.training.advantages import group_advantages
 from stealthrl.training.protocols import Learner, Reference, Sampler, Scorer
 from stealthrl.training.state import TrainingState
+from stealthrl.training.stopwatch import Stopwatch
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class StepResult:
     state: TrainingState
     groups: list[JudgedGroup]
     learner_metrics: dict[str, float]
+    seconds: dict[str, float] = field(compare=False)  # By stage.
 
 
 async def train(
@@ -47,35 +49,48 @@ async def train(
     on_step: Callable[[StepResult], None],
 ) -> None:
     trainer = config.trainer
-    collecting: dict[int, asyncio.Task[list[JudgedGroup]]] = {}
+    collecting: dict[int, asyncio.Task[tuple[list[JudgedGroup], Stopwatch]]] = {}
     try:
         for step in range(state.step + 1, trainer.max_steps + 1):
             for ahead in range(step, min(step + trainer.max_staleness, trainer.max_steps) + 1):
                 if ahead not in collecting:
                     adapter = state.adapters[max(0, ahead - 1 - trainer.max_staleness)]
                     collecting[ahead] = asyncio.create_task(_collect(config, parts, prompts(ahead), adapter))
-            groups = await collecting.pop(step)
-            update = await parts.learner.update([_episodes(group, trainer.scale_advantages) for group in groups], step)
+            groups, watch = await collecting.pop(step)
+            episodes = [_episodes(group, trainer.scale_advantages) for group in groups]
+            update = await watch.time("learn", parts.learner.update(episodes, step))
             state = state.after(update.state, trainer.max_staleness)
-            on_step(StepResult(state, groups, update.metrics))
+            on_step(StepResult(state, groups, update.metrics, watch.seconds))
     finally:
         for task in collecting.values():
             task.cancel()
         await asyncio.gather(*collecting.values(), return_exceptions=True)
 
 
-async def _collect(config: Config, parts: Parts, prompts: list[Prompt], adapter: Adapter) -> list[JudgedGroup]:
-    groups = await parts.sampler.sample(prompts, adapter)
-    samples = [(group.source, completion) for group in groups for completion in group.completions]
-    scores, references = await asyncio.gather(
-        parts.scorer.score([Pair(source.text, completion.text) for source, completion in samples]),
-        asyncio.gather(*(parts.reference.logprobs(group) for group in groups)),
-    )
-    rewards = iter(step_rewards(config, [source for source, _ in samples], scores))
+async def _collect(
+    config: Config, parts: Parts, prompts: list[Prompt], adapter: Adapter
+) -> tuple[list[JudgedGroup], Stopwatch]:
+    """Each share is scored as it arrives. Rewards wait for them all, as they are normalised over the step."""
+    watch = Stopwatch()
+    shares = await asyncio.gather(*(_measure(parts, share, adapter, watch) for share in parts.sampler.shares(prompts)))
+    groups, scores, references = (list(chain(*column)) for column in zip(*shares, strict=True))
+    rewards = iter(step_rewards(config, [group.source for group in groups for _ in group.completions], scores))
     return [
         JudgedGroup(group, list(islice(rewards, len(group.completions))), logprobs)
         for group, logprobs in zip(groups, references, strict=True)
-    ]
+    ], watch
+
+
+async def _measure(
+    parts: Parts, prompts: Sequence[Prompt], adapter: Adapter, watch: Stopwatch
+) -> tuple[list[Group], list[dict[str, Score]], list[list[tuple[float, ...]]]]:
+    groups = await watch.time("sample", parts.sampler.sample(prompts, adapter))
+    pairs = [Pair(group.source.text, completion.text) for group in groups for completion in group.completions]
+    scores, references = await asyncio.gather(
+        watch.time("score", parts.scorer.score(pairs)),
+        asyncio.gather(*(watch.time("reference", parts.reference.logprobs(group)) for group in groups)),
+    )
+    return groups, scores, references
 
 
 def _episodes(judged: JudgedGroup, scale: bool) -> EpisodeGroup:

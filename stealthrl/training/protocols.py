@@ -7,6 +7,9 @@ from stealthrl.records import Adapter, EpisodeGroup, Group, Pair, Prompt, Score,
 
 
 class Sampler(Protocol):
+    def shares(self, prompts: Sequence[Prompt]) -> list[Sequence[Prompt]]:
+        """The prompts, in order, as runs that can be sampled side by side."""
+
     async def sample(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
         """A group for each prompt, in order, from exactly this adapter; None is the base model."""
 

@@ -173,7 +173,8 @@ def test_a_job_resumes_after_ray_down_and_ray_up(user):
     output = command.communicate(timeout=600)[0]
     assert command.returncode == 0 and f"after step {done}" in output, output
     resumed, unbroken = (
-        [{**row, "elapsed_s": 0} for row in user.run_folder(name).metric_rows()] for name in ("stopped", "unbroken")
+        [{key: row[key] for key in row if not key.endswith("_s")} for row in user.run_folder(name).metric_rows()]
+        for name in ("stopped", "unbroken")
     )
     assert resumed == unbroken[: done + 10]
 

@@ -1,0 +1,39 @@
+"""Frozen linear layers for x86 CPUs, with weights kept in oneDNN's own layout. Torch would rearrange them at each call."""
+
+import platform
+from typing import Any
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from stealthrl.models.hardware import resolve_dtype
+
+
+class PrepackedLinear(torch.nn.Module):
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.bias, self._dtype, self._is_transposed = layer.bias, layer.weight.dtype, isinstance(layer, Conv1D)
+        self.load(layer.weight)
+
+    def load(self, weight: torch.Tensor) -> None:
+        weight = weight.T if self._is_transposed else weight
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(self._dtype).contiguous(), None)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
+
+
+def prepack(model: Any) -> None:
+    """For a model that needs no gradient, and whose code only calls its linear layers. Elsewhere it does nothing."""
+    is_native = model.dtype in (torch.float32, getattr(torch, resolve_dtype("auto", "cpu")))
+    if model.device.type == "cpu" and platform.machine() == "x86_64" and is_native:
+        for name in [name for name, layer in model.named_modules() if type(layer) in (torch.nn.Linear, Conv1D)]:
+            model.set_submodule(name, PrepackedLinear(model.get_submodule(name)))
+
+
+def load_weight(model: Any, name: str, weight: torch.Tensor) -> None:
+    owner, _, kind = name.rpartition(".")
+    if isinstance(layer := model.get_submodule(owner), PrepackedLinear) and kind == "weight":
+        layer.load(weight)
+    else:
+        model.get_parameter(name).copy_(weight)
