@@ -76,12 +76,11 @@ def _model_gib(config: Config, name: str, scorer: ScorerSpec | None, device: str
 
 
 def _busy_beside(allocation: Allocation, everyone: Sequence[Allocation], config: Config) -> int:
-    """A step's stages are sampling, then scoring beside the reference, then learning. Staleness overlaps the first."""
+    """A step's stages are sampling, then scoring beside the reference, then learning. With staleness, several steps
+    are under way, each at any of its stages, and each stage takes an equal part of the cores."""
 
     def stage(name: str) -> str:
         return name if name in ("rollout", "learner") else "judging"
 
-    at_once = {stage(allocation.name)}
-    if config.trainer.max_staleness:
-        at_once.add("learner" if allocation.name == "rollout" else "rollout")
-    return sum(other.needed for other in everyone if stage(other.name) in at_once)
+    stages_at_once = min(1 + config.trainer.max_staleness, len({stage(other.name) for other in everyone}))
+    return stages_at_once * sum(other.needed for other in everyone if stage(other.name) == stage(allocation.name))

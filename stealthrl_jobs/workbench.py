@@ -115,7 +115,9 @@ class Workbench(ExitStack):
             samples = max(len(keys) for _, keys in items)
             size = max(1, _SAMPLES_PER_ACTOR // samples) * plan.allocations["rollout"].replicas
             for batch in (items[start : start + size] for start in range(0, len(items), size)):
-                groups = await pool.sample_on_all([Prompt(source, tuple(keys)) for source, keys in batch], policy.adapter)
+                groups = await pool.sample_on_all(
+                    [Prompt(source, tuple(keys)) for source, keys in batch], policy.adapter
+                )
                 made = {
                     key: {"text": one.text, "finish_reason": one.finish_reason}
                     for (_, keys), group in zip(batch, groups, strict=True)

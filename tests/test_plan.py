@@ -125,7 +125,7 @@ def test_precision_follows_the_card(cards, capability, dtype):
     assert hardware.resolve_dtype("auto", "cuda") == dtype
 
 
-@pytest.mark.parametrize(("staleness", "threads"), [(0, [12, 12, 2, 2]), (1, [6, 6, 2, 2])])
+@pytest.mark.parametrize(("staleness", "threads"), [(0, [12, 12, 2, 2]), (1, [6, 6, 1, 1]), (9, [4, 4, 1, 1])])
 def test_stages_that_run_at_once_share_the_cores(monkeypatch, staleness, threads):
     monkeypatch.setattr("stealthrl.allocation.cores", lambda: 12)
     allocations = plan_of("demo", f"trainer.max_staleness={staleness}").allocations

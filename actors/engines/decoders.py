@@ -33,7 +33,9 @@ class PaddedDecoder:
         inputs = tensor([[0] * (width - len(ids)) + list(ids) for ids in prompts])
         self._mask = tensor([[0] * (width - len(ids)) + [1] * len(ids) for ids in prompts])
         positions = (self._mask.cumsum(1) - 1).clamp(min=0)
-        output = self._model(inputs, attention_mask=self._mask, position_ids=positions, use_cache=True, logits_to_keep=1)
+        output = self._model(
+            inputs, attention_mask=self._mask, position_ids=positions, use_cache=True, logits_to_keep=1
+        )
         self._cache = output.past_key_values
         self.keep(rows := torch.repeat_interleave(tensor(counts)))
         return output.logits[rows, -1]

@@ -14,6 +14,8 @@ from stealthrl.models.hub import fetch
 from stealthrl.models.memory import kv_cache_bytes, model_shape, rollout_gib
 from stealthrl.records import Adapter, Completion
 
+# Samples share only whole blocks of their prompt. vLLM's 128 for a CPU is more than most prompts have.
+BLOCK_TOKENS = {"cpu": 32, "cuda": None}
 _SERVED_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # The sizes of slot that vLLM offers.
 
 
@@ -47,6 +49,7 @@ class VllmEngine(Engine):
             # On a CPU, vLLM raises when it splits the prompt of a request that has a seed.
             enable_chunked_prefill=device != "cpu",
             enforce_eager=device == "cpu",
+            block_size=BLOCK_TOKENS[device],
             generation_config="vllm",  # The model's own file would change the sampling.
             logprobs_mode="processed_logprobs",  # After temperature, as the learner takes them.
             **({"enable_lora": True, "max_lora_rank": slot_rank} if self._serves_lora else {}),

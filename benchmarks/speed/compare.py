@@ -1,4 +1,4 @@
-"""`make bench`: StealthRL and TRL do the same work, in turns. Takes `--config`, `--set` and `--data`, as `train` does."""
+"""`make bench`: StealthRL and TRL do the same work, in turns. Takes `train`'s `--config`, `--set` and `--data`."""
 
 import statistics
 import sys
@@ -56,10 +56,14 @@ def main(config: Preset = "bench", settings: Settings = None, data: Data = None,
             stages.add_row(*contender, *(f"{each:.1f}" for each in seconds))
 
     console, dtype = Console(width=130, highlight=False), resolve_dtype(work.model.dtype, DEVICE)
-    console.print(f"{cores()} cores, {DEVICE}, {dtype}. Matrices multiply at {rate / 1e9:.0f} GFLOP/s.", results, stages)
+    console.print(
+        f"{cores()} cores, {DEVICE}, {dtype}. Matrices multiply at {rate / 1e9:.0f} GFLOP/s.", results, stages
+    )
     console.print("Under Ray, scoring and the reference run side by side.")
     for engine in ("vllm", "transformers"):
-        ratios = (f"{median(OURS, engine) / median(TRL, its):.2f} times TRL with {its}" for its in ("vllm", "transformers"))
+        ratios = (
+            f"{median(OURS, engine) / median(TRL, its):.2f} times TRL with {its}" for its in ("vllm", "transformers")
+        )
         console.print(f"With {engine}: {', '.join(ratios)}.")
     overhead = 1 - median(OURS, "vllm") / median(ONE_PROCESS, "vllm")
     console.print(f"Ray, Serve and weight transfer: {overhead:+.0%} of a step.")

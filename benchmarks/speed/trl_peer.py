@@ -15,6 +15,7 @@ import trl
 import typer
 
 from actors.engines.choice import VLLM_ENVIRONMENT
+from actors.engines.vllm_engine import BLOCK_TOKENS
 from benchmarks.speed.work import DEVICE, Data, LocalScorers, Preset, Settings, load_work, log_step
 from stealthrl.config.schema import Config
 from stealthrl.models.hardware import keep_freed_memory, resolve_dtype
@@ -29,7 +30,7 @@ def main(
     config: Preset = "bench",
     settings: Settings = None,
     data: Data = None,
-    microbatch: int = 4,
+    microbatch: int = 2,
     autocast: bool = True,
 ) -> None:
     keep_freed_memory()
@@ -108,6 +109,7 @@ def fit_vllm_to_a_cpu(work: Config) -> None:
         "dtype": dtype,
         "distributed_executor_backend": "uni",
         "enforce_eager": True,
+        "block_size": BLOCK_TOKENS["cpu"],
         "kv_cache_memory_bytes": kv_cache_bytes(work, model_shape(ModelRef.of(work.model.name, work)), dtype),
         "gpu_memory_utilization": 0.05,
     }

@@ -91,7 +91,8 @@ class _GroupAttention:
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> Iterator[torch.Tensor]:
         """Takes (length, heads, width). Yields the same, for the prompt and then for the completions."""
-        yield _attend_to_the_past(*(states[None, : self._prompt] for states in (query, key, value)), scale)[0]
+        prompt = slice(self._prompt)
+        yield _attend_to_the_past(query[None, prompt], key[None, prompt], value[None, prompt], scale)[0]
         if len(self._real):
             rows = _rows(query, self._own), _rows(key, self._seen), _rows(value, self._seen)
             yield _attend_to_the_past(*rows, scale).flatten(0, 1).index_select(0, self._real)

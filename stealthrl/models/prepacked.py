@@ -1,4 +1,4 @@
-"""Frozen linear layers for x86 CPUs, with weights kept in oneDNN's own layout. Torch would rearrange them at each call."""
+"""Frozen linear layers for x86 CPUs, with weights in oneDNN's own layout. Torch would rearrange them at each call."""
 
 import platform
 from typing import Any
