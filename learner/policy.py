@@ -7,6 +7,7 @@ from typing import Any
 import peft
 import safetensors.torch
 import torch
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
 
 from stealthrl.config.schema import Config
@@ -34,11 +35,9 @@ def new_policy(config: Config, device: str) -> Any:
     for layer in policy.modules():
         if isinstance(layer, peft.tuners.lora.Linear):
             layer.forward = partial(_lora_forward, layer)
-    if config.trainer.gradient_checkpointing:
-        base.gradient_checkpointing_enable({"use_reentrant": False})
-        for layer in base.modules():
-            # Such a layer checkpoints only in training mode. Its parts, dropout among them, stay out of that mode.
-            layer.training = isinstance(layer, GradientCheckpointingLayer)
+        elif config.trainer.gradient_checkpointing and isinstance(layer, GradientCheckpointingLayer):
+            # transformers' own switch works only in training mode.
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)  # type: ignore[method-assign]
     return policy
 
 

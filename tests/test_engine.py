@@ -49,6 +49,15 @@ def test_the_engine_gives_the_plain_logprobs(tmp_path, monkeypatch, architecture
             assert completion.rollout_logprobs == pytest.approx(expected.tolist(), abs=2e-4)
 
 
+def test_in_bfloat16_the_engine_differs_by_rounding_alone(policy):
+    config = tiny.config(policy, "model.dtype=bfloat16", "rollout.max_new_tokens=40")
+    plain = load_base(config, "cpu").float()
+    for group in TransformersEngine(config, "cpu").sample(prompts(2), None):
+        for completion in group.completions:
+            expected = plain_logprobs(plain, group.prompt_ids, completion.token_ids, 0.7)
+            assert completion.rollout_logprobs == pytest.approx(expected.tolist(), abs=0.2)
+
+
 def test_a_seed_gives_the_same_tokens_in_any_company(policy):
     engine = TransformersEngine(tiny.config(policy, "rollout.max_new_tokens=100"), "cpu")
     together = token_ids(engine.sample(prompts(3), None))

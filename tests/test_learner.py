@@ -8,12 +8,13 @@ import torch
 from actors.engines.transformers_engine import TransformersEngine
 from learner.grpo import GrpoLearner
 from learner.policy import export_adapter, import_adapter, load_base, new_policy
+from learner.ranks import Rank
 from learner.reference import ReferenceModel
 from stealthrl.errors import RunError
 from stealthrl.models.chat import Chat
 from stealthrl.models.logprobs import completion_logprobs
 from stealthrl.models.memory import LOGIT_TOKENS
-from stealthrl.models.packing import TokenGroup, microbatches
+from stealthrl.models.packing import PackedGroups, TokenGroup, microbatches
 from stealthrl.records import Group
 from tests import tiny
 from tests.local_parts import SOURCES, episodes, plain_logprobs, prompts
@@ -88,6 +89,14 @@ def test_in_bfloat16_they_differ_by_rounding_alone(tmp_path, monkeypatch):
     assert (ours[1] - plain[1]).norm() < 0.04 * plain[1].norm()
 
 
+def test_bfloat16_attention_survives_large_scores():
+    packed = PackedGroups(GROUPS, torch.device("cpu"))
+    query, key, value = torch.randn(3, 1, 2, len(packed.input_ids), 16, generator=torch.Generator().manual_seed(0))
+    states = [each.bfloat16() for each in (query + 5, key + 20, value)]  # As with the biases of Qwen2.
+    exact = packed.attend(0, *(each.float() for each in states), 0.25)
+    torch.testing.assert_close(packed.attend(0, *states, 0.25).float(), exact, atol=0.03, rtol=0)
+
+
 def test_checkpointing_keeps_fewer_activations(policy):
     def kept_bytes(checkpointing):
         model, sizes = new_policy(tiny.config(policy, f"trainer.gradient_checkpointing={checkpointing}"), "cpu"), []
@@ -121,6 +130,18 @@ def test_the_split_into_microbatches_changes_no_gradient(policy):
     assert gradients[0].norm() > 0.01
     for other in gradients[1:]:
         torch.testing.assert_close(other, gradients[0], atol=1e-5, rtol=1e-4)
+
+
+def test_each_rank_does_only_its_part_of_the_work(policy, monkeypatch):
+    monkeypatch.setattr(Rank, "add_up", lambda *_: None)
+    config, gradients = tiny.config(policy, "trainer.microbatch_tokens=1"), []
+    for rank in (Rank(), Rank(0, 2), Rank(1, 2)):
+        learner = GrpoLearner(config, "cpu", rank=rank)
+        learner.accumulate_gradients(batch(config), kl_beta=0.1)
+        gradients.append(gradient(learner))
+    whole, first, second = gradients
+    assert min(first.norm(), second.norm()) > 0.01 * whole.norm()
+    torch.testing.assert_close(first + second, whole, atol=1e-5, rtol=1e-4)
 
 
 def test_every_sampled_token_counts_whatever_its_id(policy):

@@ -16,7 +16,7 @@ CHAT_TEMPLATE = (
     "{% for message in messages %}<s>{{ message.role }}\n{{ message.content }}</s>\n{% endfor %}<s>assistant:"
 )
 
-# Four query heads on two of keys tell one way to fold them from another. The last two cannot share prompts.
+# Four query heads on two of keys tell one way to fold them from another. The last three cannot share prompts.
 _HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 ARCHITECTURES = [
     ("llama", _HEADS),
@@ -25,6 +25,7 @@ ARCHITECTURES = [
     ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     ("mistral", {"sliding_window": 4}),
     ("gemma2", {"final_logit_softcapping": 2.0}),
+    ("opt", {"ffn_dim": 96, "word_embed_proj_dim": 64, "init_std": 0.15, "dropout": 0.5}),
 ]
 
 

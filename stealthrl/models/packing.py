@@ -110,8 +110,9 @@ def _attend_to_the_past(query: torch.Tensor, key: torch.Tensor, value: torch.Ten
     key, value = key.transpose(1, 2), value.transpose(1, 2)
     mask = query.new_full((length, keys), -torch.inf).triu(keys - length + 1).repeat(heads // key_heads, 1)
     if query.is_cpu and query.dtype == torch.bfloat16:  # There Torch's fused kernel takes over twice as long.
-        scores = torch.baddbmm(mask, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=scale)
-        attended = scores.softmax(-1) @ value.flatten(0, 1)
+        # In float32, as that kernel has them: Qwen2's scores reach the hundreds, where bfloat16 keeps no fraction.
+        scores = torch.baddbmm(mask.float(), query.flatten(0, 1).float(), key.flatten(0, 1).float().mT, alpha=scale)
+        attended = scores.softmax(-1).to(value.dtype) @ value.flatten(0, 1)
     else:
         attended = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
     return attended.reshape(rows, heads, length, width).transpose(1, 2)
