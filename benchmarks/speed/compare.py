@@ -1,5 +1,6 @@
 """`make bench`: StealthRL and TRL do the same work, in turns. Takes `train`'s `--config`, `--set` and `--data`."""
 
+import shlex
 import statistics
 import sys
 from collections.abc import Callable
@@ -23,13 +24,17 @@ CONTENDERS = [(OURS, "vllm"), (TRL, "vllm"), (ONE_PROCESS, "vllm"), (OURS, "tran
 STAGES = ("sample", "score", "reference", "learn")
 
 
-def main(config: Preset = "bench", settings: Settings = None, data: Data = None, rounds: int = 1) -> None:
+def main(
+    config: Preset = "bench", settings: Settings = None, data: Data = None, rounds: int = 1, trl_options: str = ""
+) -> None:
     work, prompts = load_work(config, settings, data)
-    options = ["--config", config, *as_options(*settings or []), *(["--data", data] if data else [])]
+    options = ["--config", config, *as_options(f"device={DEVICE}", *settings or [])]
+    options += ["--data", data] if data else []
     rate = matmul_flops_per_s(work)
     runs: dict[tuple[str, str], list[Run]] = {contender: [] for contender in CONTENDERS}
     for trainer, engine in CONTENDERS * rounds:
-        run = measure(PROGRAMS[trainer], *options, *as_options(f"rollout.engine={engine}"))
+        tuning = shlex.split(trl_options) if trainer == TRL else []
+        run = measure(PROGRAMS[trainer], *options, *tuning, *as_options(f"rollout.engine={engine}"))
         runs[trainer, engine].append(run)
         print(f"{trainer} with {engine}: {run.tokens_per_s:.1f} tokens/s", file=sys.stderr)
 
@@ -66,7 +71,11 @@ def main(config: Preset = "bench", settings: Settings = None, data: Data = None,
         )
         console.print(f"With {engine}: {', '.join(ratios)}.")
     overhead = 1 - median(OURS, "vllm") / median(ONE_PROCESS, "vllm")
-    console.print(f"Ray, Serve and weight transfer: {overhead:+.0%} of a step.")
+    console.print(f"Ray, Serve and moving weights, less what running side by side wins: {overhead:+.0%} of a step.")
+    if rounds > 1:
+        for (trainer, engine), own in runs.items():
+            rates = [run.tokens_per_s for run in own]
+            console.print(f"{trainer} with {engine}: {min(rates):.1f} to {max(rates):.1f} tokens/s in {rounds} rounds.")
 
 
 if __name__ == "__main__":
