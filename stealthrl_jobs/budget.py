@@ -56,10 +56,11 @@ def _allocate(config: Config, name: str, scorer: ScorerSpec | None, card_gib: fl
     needed_gib = memory.PROCESS_GIB[device] + _model_gib(config, name, scorer, device)
     if on_gpu and card_gib and "gpus" not in asked:
         allocation = replace(allocation, gpus=math.ceil(100 * needed_gib / card_gib) / 100)
-    if on_gpu and name == "learner" and allocation.replicas > 1 and allocation.gpus <= 0.5:
-        if "gpus" in asked:
+    if on_gpu and name == "learner" and allocation.replicas > 1:
+        if "gpus" not in asked:
+            allocation = replace(allocation, gpus=max(allocation.gpus, 1))
+        elif allocation.gpus <= 0.5:
             raise UserError("resources.learner.gpus must be above 0.5: NCCL cannot put two replicas on one card.")
-        allocation = replace(allocation, gpus=0.51)
     # A CPU gains nothing from batches beyond one request. Without them, timing cannot change even a score's last bit.
     if on_gpu and "batch_size" not in asked:
         allocation = replace(allocation, batch_size=_GPU_BATCH_SIZE)

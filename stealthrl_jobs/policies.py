@@ -18,7 +18,6 @@ _ANYWHERE = [
     "device=auto",
     "gpu_memory_gib=null",
     "rollout.engine=auto",
-    "rollout.lora=auto",
     "data.encoding=null",
     "trust_remote_code=false",
     "scoring.dtype=float32",
@@ -55,7 +54,10 @@ def rollout_plan(policy: Policy) -> Plan:
     roomy = trainer.model_copy(update={"groups_per_step": max(trainer.groups_per_step, _MIN_CACHED_GROUPS)})
     # Only the command knows which of the user's own detectors there are.
     resources = {name: asked for name, asked in policy.config.resources.items() if ":" not in name}
-    return make_plan(policy.config.model_copy(update={"trainer": roomy, "resources": resources}), ["rollout"], [])
+    # An adapter is taken only once here. Merging checks that it fits the model, and takes runs of any rank in turn.
+    merging = policy.config.rollout.model_copy(update={"lora": "merged"})
+    changes = {"trainer": roomy, "resources": resources, "rollout": merging}
+    return make_plan(policy.config.model_copy(update=changes), ["rollout"], [])
 
 
 def rewrite_seeds(source: Record, seed: int, count: int = 1) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ from stealthrl.models import hardware, memory
 from stealthrl.models.hub import ModelRef
 from stealthrl_jobs import plan
 from stealthrl_jobs.embedded import ENVIRONMENT
+from stealthrl_jobs.policies import Policy, rollout_plan
 from tests.commands import CHECKOUT
 
 
@@ -52,9 +53,15 @@ def test_everything_shares_one_card(cards):
     assert next(made.describe()).startswith("GPU budget: ")
 
 
+def test_outside_training_adapters_are_merged():
+    served = Policy(load_config(None, ["rollout.lora=served"]), None)
+    assert rollout_plan(served).config.rollout.lora == "merged"
+
+
 def test_learner_replicas_never_share_a_card(cards):
-    cards(81559, 81559)
-    assert plan_of("demo", "resources.learner.replicas=2").allocations["learner"].gpus > 0.5
+    cards(81559, 81559, 81559)
+    assert plan_of("demo", "resources.learner.replicas=2").allocations["learner"].gpus == 1
+    assert plan_of("demo", "resources.learner={replicas: 2, gpus: 0.6}").allocations["learner"].gpus == 0.6
     with pytest.raises(UserError, match="two replicas on one card"):
         plan_of("demo", "resources.learner={replicas: 2, gpus: 0.5}")
 

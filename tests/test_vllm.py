@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from actors.engines.choice import start_engine
 from learner.grpo import GrpoLearner
 from learner.reference import ReferenceModel
 from stealthrl.allocation import Allocation
@@ -88,3 +89,10 @@ def test_more_prompt_tokens_than_one_batch_holds(sample):
     groups = sample(None, prompts)
     assert sum(len(group.prompt_ids) for group in groups) > 2048
     assert largest_gap(groups, ReferenceModel(CONFIG, "cpu").logprobs) < 0.001
+
+
+def test_a_served_adapter_leaves_the_base_weights_alone(monkeypatch):
+    engine = start_engine(load_config(None, ["rollout.lora=served"], base=CONFIG.model_dump()), "cpu")
+    monkeypatch.setattr(engine, "_merged_weights", None)
+    engine.sample(PROMPTS[1:], GrpoLearner(CONFIG, "cpu").state().adapter)
+    assert engine._llm.llm_engine.list_loras() == {1}

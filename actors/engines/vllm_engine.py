@@ -10,13 +10,14 @@ import torch
 from actors.engines.base import Engine
 from stealthrl.config.schema import Config
 from stealthrl.models.hardware import GIB, memory_gib, resolve_dtype
-from stealthrl.models.hub import fetch
+from stealthrl.models.hub import fetch, read_model_config
 from stealthrl.models.memory import kv_cache_bytes, model_shape, rollout_gib
 from stealthrl.records import Adapter, Completion
 
 # Samples share only whole blocks of their prompt. vLLM's 128 for a CPU is more than most prompts have.
 BLOCK_TOKENS = {"cpu": 32, "cuda": None}
 _SERVED_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # The sizes of slot that vLLM offers.
+_SERVED_MODELS = {"llama", "qwen2", "qwen3"}  # vLLM has no LoRA path for some others, GPT-2 among them.
 
 
 class VllmEngine(Engine):
@@ -31,7 +32,8 @@ class VllmEngine(Engine):
         shape = model_shape(self._model_ref)
         total_gib = torch.cuda.get_device_properties().total_memory / GIB if device == "cuda" else memory_gib()
         slot_rank = next((rank for rank in _SERVED_RANKS if rank >= config.lora.rank), None)
-        wants_served = config.rollout.lora == "served" or (config.rollout.lora == "auto" and device == "cuda")
+        serving_pays = device == "cuda" and read_model_config(self._model_ref).get("model_type") in _SERVED_MODELS
+        wants_served = config.rollout.lora == "served" or (config.rollout.lora == "auto" and serving_pays)
         self._serves_lora = wants_served and slot_rank is not None
         self._lora_ids = itertools.count(1)
         self._lora_request: Any = None
