@@ -37,7 +37,7 @@ def new_policy(config: Config, device: str) -> Any:
             layer.forward = partial(_lora_forward, layer)
         elif config.trainer.gradient_checkpointing and isinstance(layer, GradientCheckpointingLayer):
             # transformers' own switch works only in training mode.
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)  # type: ignore[method-assign]
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
     return policy
 
 
