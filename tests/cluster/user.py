@@ -98,7 +98,11 @@ class User:
             assert self.job_status(job) in ("PENDING", "RUNNING"), self.job_log(job)
             return self.steps_done(name) >= target
 
-        wait_until(reached, f"step {target} of {name}")
+        try:
+            wait_until(reached, f"step {target} of {name}")
+        except AssertionError as error:
+            error.add_note(f"The job is {self.job_status(job)}. Actors: {self.actors()}\n{self.job_log(job)}")
+            raise
 
     def wait_for_end(self, job):
         return wait_until(lambda: {self.job_status(job)} - {"PENDING", "RUNNING"}, f"the end of {job}").pop()
