@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
 from ray import serve
@@ -74,15 +74,22 @@ class Keeper:
             internal_kv._internal_kv_del(self._stay_key)
             if self._service.application in applications.running():
                 serve.delete(self._service.application)
-            ray.actor.exit_actor()
+            _end_this_actor()
         return jobs
 
     def _remove_if_unused(self) -> None:
         if not any(self.usage()):
             # One that came from `serve deploy` is not ours to remove.
             if applications.running().get(self._service.application, {}).get("source") == "declarative":
-                ray.actor.exit_actor()
+                _end_this_actor()
             self.remove(force=False)
+
+
+def _end_this_actor() -> NoReturn:
+    """`exit_actor` would wait for ever for a sweep that the keeper has sent itself, and keep the name taken."""
+    ray.kill(ray.get_runtime_context().current_actor)
+    while True:  # The kill takes a moment, in which no other call may run.
+        time.sleep(1)
 
 
 def _sweep_forever(keeper: Any) -> None:

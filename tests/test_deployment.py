@@ -1,6 +1,8 @@
-"""A replica's own logic, without Serve around it."""
+"""A replica's own logic, without Serve around it, and the end of a scorer's keeper."""
 
 import asyncio
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +13,7 @@ from reward_serving.specs import ScorerSpec
 from stealthrl.allocation import Allocation
 from stealthrl.data.reader import MAX_TEXT_CHARACTERS
 from stealthrl.records import Pair
+from tests.commands import CHECKOUT
 
 
 @pytest.fixture(autouse=True)
@@ -40,3 +43,8 @@ def test_requests_are_batched_and_each_gets_its_own_scores():
 def test_a_request_past_the_limits_is_refused(texts):
     with pytest.raises(ValueError, match="at most 8 texts of 1,000,000 characters"):
         ask(texts)
+
+
+def test_a_keeper_that_ends_with_a_sweep_queued_frees_its_name():
+    output = subprocess.check_output([sys.executable, "-m", "tests.leaving_keeper"], cwd=CHECKOUT, text=True)
+    assert output.splitlines()[-1] == "free"
