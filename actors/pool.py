@@ -7,10 +7,11 @@ and it drops calls beyond its limit. So each actor gets one call at a time, and 
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import RayTaskError
+from ray.exceptions import RayError, RayTaskError
 from ray.rllib.utils.actor_manager import FaultTolerantActorManager
 
 from stealthrl.allocation import Allocation
@@ -102,6 +103,10 @@ class ActorPool:
         self._manager.foreach_actor_async(method, tag, kwargs=arguments, remote_actor_ids=[actor_id])
         try:
             async with asyncio.timeout(timeout_s):
+                # The manager can only be polled, which takes cores from the models. An actor answers in order, so
+                # this returns once the call has ended, however it did.
+                with suppress(RayError):
+                    await self._handles[actor_id].__ray_ready__.remote()
                 while not (replies := list(self._manager.fetch_ready_async_reqs(tags=tag))):
                     await asyncio.sleep(_POLL_S)
         except TimeoutError as error:
