@@ -28,6 +28,7 @@ class ScorerSpec(Section):
     min_words: int = 0
     ai_label: str | None = None
     layer: int | None = None
+    reads_source: bool = False  # Whether quality is measured for the source too.
     target: str | None = None  # module:callable
     scale: Literal["log_odds", "probability"] = "log_odds"
     members: tuple["ScorerSpec", ...] = ()  # The zero-shot detectors of a scorer that they share.
@@ -35,6 +36,10 @@ class ScorerSpec(Section):
     @property
     def parts(self) -> tuple["ScorerSpec", ...]:
         return self.members or (self,)
+
+    @property
+    def is_detector(self) -> bool:
+        return self.kind in ("classifier", "zero-shot", "python")
 
     def by_part(self, score: Score) -> dict[str, Score]:
         """A shared scorer's measures are its members' scores, by their names."""
@@ -61,15 +66,15 @@ def slug(name: str) -> str:
 
 
 def reward_scorers(config: Config) -> list[ScorerSpec]:
-    """A term without weight needs no scorer."""
+    """A term without weight needs no scorer, unless the gate or validation reads it."""
     reward = config.reward
-    specs = []
-    if reward.detector_weight or reward.fairness_weight:
-        specs += [detector_spec(detector, config) for detector in reward.detectors]
-    if reward.semantic_weight:
+    specs = [detector_spec(detector, config) for detector in reward.scored_detectors]
+    if reward.is_gated or config.validates:
+        specs.append(_with_entailment(semantic_spec(config), config))
+    elif reward.semantic_weight:
         specs.append(semantic_spec(config))
-    if reward.quality_weight:
-        specs.append(quality_spec(config))
+    if reward.is_gated or reward.quality_weight:
+        specs.append(quality_spec(config).model_copy(update={"reads_source": reward.is_gated}))
     if reward.custom:
         specs.append(ScorerSpec(name="custom", kind="custom", target=reward.custom))
     return sharing_models(specs) if config.scoring.share_models else specs
@@ -94,6 +99,11 @@ def detector_spec(detector: DetectorConfig, config: Config) -> ScorerSpec:
 
 def semantic_spec(config: Config) -> ScorerSpec:
     return _on_one_model("semantic", config.semantic.model, config, layer=config.semantic.layer)
+
+
+def _with_entailment(semantic: ScorerSpec, config: Config) -> ScorerSpec:
+    models = (*semantic.models, ModelRef.of(config.semantic.entailment_model, config))
+    return semantic.model_copy(update={"models": models})
 
 
 def quality_spec(config: Config) -> ScorerSpec:
@@ -141,5 +151,5 @@ def check_spec(spec: ScorerSpec) -> None:
         source_files(spec.target)
     if spec.kind == "classifier":
         ai_signs(spec.name, spec.models[0], spec.ai_label)
-    if spec.kind == "judge":
-        entailment_index(spec.models[0])
+    if spec.kind == "judge" or (spec.kind == "semantic" and len(spec.models) > 1):
+        entailment_index(spec.models[-1])

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from stealthrl.errors import RunError, UserError
 from stealthrl_jobs import cli_serve
@@ -152,6 +152,22 @@ def score(
     from stealthrl_jobs.score import score
 
     score(file, detector or [], load_config(config, overrides or []))
+
+
+@app.command()
+def reward(
+    file: Annotated[str, Argument(metavar="FILE", help="JSON Lines with a `source` and a `text` in each row.")],
+    run: Annotated[str | None, Option(metavar="DIR", help="Takes this run's config and calibration.")] = None,
+    config: ConfigName = None,
+    overrides: Overrides = None,
+) -> None:
+    """Prints each rewrite's reward, term by term.
+
+    Example: stealthrl reward pairs.jsonl --set reward.mode=composite
+    """
+    from stealthrl_jobs.reward import reward
+
+    reward(file, run, config, overrides or [])
 
 
 @app.command()

@@ -57,6 +57,9 @@ class DataConfig(Section):
     human_sources: bool = True
     allow_sample: bool = True
     encoding: str | None = None
+    max_words: Annotated[int, Field(ge=20)] | None = None
+    flagged_only: bool = False
+    max_sources: PositiveInt | None = None
 
 
 class RolloutConfig(Section):
@@ -88,13 +91,20 @@ class TrainerConfig(Section):
     learning_rate: Schedule = 1e-4
     kl_beta: Schedule = 0.001
     gamma: Annotated[float, Field(gt=0, le=1)] = 1.0
-    scale_advantages: bool = True
+    scale_advantages: bool | Literal["step"] = True
+    updates_per_step: Annotated[int, Field(ge=1, le=1024)] = 1
+    drop_flat_groups: bool = False
+    warm_start_steps: NonNegativeInt = 0
     clip_low: Annotated[float, Field(gt=0, lt=1)] = 0.2
     clip_high: PositiveFloat = 0.2
     ratio_cap: Annotated[float, Field(gt=1)] = 3.0
     max_grad_norm: PositiveFloat = 1.0
     microbatch_tokens: PositiveInt = 1024
     gradient_checkpointing: bool = False
+
+    @property
+    def penalises_kl(self) -> bool:
+        return any(value for _, value in self.kl_beta) if isinstance(self.kl_beta, list) else self.kl_beta > 0
 
 
 class DetectorConfig(Section):
@@ -179,15 +189,39 @@ class RewardWeights(Section):
 
 
 class RewardConfig(RewardWeights):
-    mode: Literal["composite"] = "composite"
+    mode: Literal["composite", "faithful"] = "composite"
+    floor: NonNegativeFloat = 0.1
+    evasion_scale: PositiveFloat = 2.0
     fairness_mode: Literal["esl_penalty", "global_gap"] = "esl_penalty"
     detectors: Detectors = [DetectorConfig(name="roberta-base-openai-detector"), DetectorConfig(name="fast-detectgpt")]
     custom: CallableName | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        """With a custom term alone there is nothing for the gate to multiply."""
+        return self.mode == "faithful" and any((self.detector_weight, self.semantic_weight, self.quality_weight))
+
+    @property
+    def scored_detectors(self) -> list[DetectorConfig]:
+        is_used = self.detector_weight or (self.fairness_weight and self.mode == "composite")
+        return self.detectors if is_used else []
+
+
+class CalibrationConfig(Section):
+    target_fpr: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    max_rows: PositiveInt = 1000
+
+
+class ValidationConfig(Section):
+    sources: NonNegativeInt = 0
+    every_steps: PositiveInt = 10
+    best_by: Literal["faithful_evasion", "fpr_gap"] = "faithful_evasion"
 
 
 class SemanticConfig(Section):
     model: str = "distilbert/distilroberta-base"
     layer: PositiveInt | None = None
+    entailment_model: str = "cross-encoder/nli-MiniLM2-L6-H768"
 
 
 class QualityConfig(Section):
@@ -252,6 +286,8 @@ class Config(Section):
     rollout: RolloutConfig = RolloutConfig()
     trainer: TrainerConfig = TrainerConfig()
     reward: RewardConfig = RewardConfig()
+    calibration: CalibrationConfig = CalibrationConfig()
+    validation: ValidationConfig = ValidationConfig()
     semantic: SemanticConfig = SemanticConfig()
     quality: QualityConfig = QualityConfig()
     scoring: ScoringConfig = ScoringConfig()
@@ -259,3 +295,7 @@ class Config(Section):
     resources: dict[str, ResourceConfig] = {}
     deadlines: DeadlineConfig = DeadlineConfig()
     revisions: dict[str, str] = {}
+
+    @property
+    def validates(self) -> bool:
+        return bool(self.validation.sources and self.reward.scored_detectors)
