@@ -7,3 +7,7 @@ trainer:
   save_steps: 5
   groups_per_step: 2
   learning_rate: 2e-4
+reward:
+  mode: faithful
+validation:
+  sources: 6

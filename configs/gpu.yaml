@@ -12,7 +12,11 @@ trainer:
   max_steps: 500
   groups_per_step: 16
   learning_rate: 2e-5
+validation:
+  sources: 256
+  every_steps: 25
 reward:
+  mode: faithful
   detectors:
     - roberta-base-openai-detector
     - name: fast-detectgpt

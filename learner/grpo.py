@@ -1,4 +1,4 @@
-"""The learner: gradients accumulated over microbatches, then one clipped AdamW step."""
+"""The learner: gradients accumulated over microbatches, then a clipped AdamW update."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -34,14 +34,28 @@ class GrpoLearner:
         return Update(self.state(), metrics)
 
     def step(self, groups: Sequence[EpisodeGroup], learning_rate: float, kl_beta: float) -> dict[str, float]:
+        """The groups are dealt out to the step's updates, whose metrics count by their tokens."""
+        groups = [group for group in groups if group.episodes]
+        count = min(self._config.trainer.updates_per_step, len(groups))
+        updates = [self._descend(groups[turn::count], learning_rate, kl_beta) for turn in range(count)]
+        tokens = sum(update["completion_tokens"] for update in updates)
+        metrics = {
+            name: sum((update[name] * (update["completion_tokens"] / tokens) for update in updates), 0.0)
+            for name in (*METRICS, "grad_norm")
+        }
+        if updates:  # In the later ones, the gap is also the policy's own change.
+            metrics["logprob_mismatch"] = updates[0]["logprob_mismatch"]
+        self._version += 1
+        return {**metrics, "completion_tokens": tokens, "learning_rate": learning_rate, "kl_beta": kl_beta}
+
+    def _descend(self, groups: Sequence[EpisodeGroup], learning_rate: float, kl_beta: float) -> dict[str, float]:
         metrics = self.accumulate_gradients(groups, kl_beta)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._config.trainer.max_grad_norm)
         if not norm.isfinite():
             raise RunError(f"The gradient of step {self._version + 1} is not finite. The weights were left unchanged.")
         self._optimizer.param_groups[0]["lr"] = learning_rate
         self._optimizer.step()
-        self._version += 1
-        return {**metrics, "grad_norm": norm.item(), "learning_rate": learning_rate, "kl_beta": kl_beta}
+        return {**metrics, "grad_norm": norm.item()}
 
     def accumulate_gradients(self, groups: Sequence[EpisodeGroup], kl_beta: float) -> dict[str, float]:
         """Every rank is given all the groups, takes its turn at their microbatches, and ends with the whole sum."""

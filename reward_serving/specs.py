@@ -54,6 +54,7 @@ class ScorerSpec(Section):
             *Path(__file__).parent.rglob("*.py"),
             *library.glob("models/*.py"),
             library / "rewards/quality_reward.py",
+            library / "evaluation/verdicts.py",
             library / "evaluation/wording.py",
         ]
         own_code = source_files(self.target).values() if self.target else ()

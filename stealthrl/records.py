@@ -60,6 +60,20 @@ Score = Measures | ScoreFailure | None  # None when the text is too short to jud
 
 
 @dataclass(frozen=True)
+class Sample:
+    """A rewrite, with its raw scores by the name of their scorer."""
+
+    source: Record
+    text: str
+    scores: Mapping[str, Score]
+    cut_off: bool = False
+
+    @property
+    def pair(self) -> Pair:
+        return Pair(self.source.text, self.text)
+
+
+@dataclass(frozen=True)
 class Reward:
     total: float
     terms: dict[str, float]

@@ -10,7 +10,7 @@ from stealthrl.evaluation.inputs import Inputs
 from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Method
 from stealthrl.evaluation.wording import copy_rate, with_homoglyphs
 from stealthrl.records import Measures, Pair
-from stealthrl.rewards.step_reward import ai_probability
+from stealthrl.calibration import ai_probability
 from stealthrl_jobs.lineup import BEST_OF_N, HOMOGLYPH, Lineup
 from stealthrl_jobs.workbench import Rewrite, Workbench
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
 from stealthrl.data.sources import derive_seed
+from stealthrl.errors import UserError
 from stealthrl.luggage import locate
 from stealthrl.records import Adapter, Record
 from stealthrl.training.run_folder import RunFolder
@@ -43,10 +44,15 @@ def run_folder(run: str) -> RunFolder:
 def load_policy(run: str | None, config_name: str | None, overrides: Sequence[str]) -> Policy:
     if run is None:
         return Policy(load_config(config_name, overrides), None)
-    folder = run_folder(run)
-    adapter = folder.read_policy()
-    trained = load_config(str(folder.config), _ANYWHERE).model_dump(exclude={"resources"})
-    return Policy(load_config(config_name, overrides, base=trained), adapter)
+    adapter = run_folder(run).read_policy()
+    return Policy(run_config(run, config_name, overrides), adapter)
+
+
+def run_config(run: str, config_name: str | None, overrides: Sequence[str]) -> Config:
+    if not (stored := run_folder(run).config).is_file():
+        raise UserError(f"{run} is not a run folder: it has no config.yaml.")
+    trained = load_config(str(stored), _ANYWHERE).model_dump(exclude={"resources"})
+    return load_config(config_name, overrides, base=trained)
 
 
 def rollout_plan(policy: Policy) -> Plan:

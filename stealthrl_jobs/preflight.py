@@ -4,10 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from reward_serving.specs import ScorerSpec, check_spec
 from stealthrl.config.schema import Config
+from stealthrl.data.split import validation_pool
 from stealthrl.errors import UserError
 from stealthrl.models.hub import ModelRef, fetch
 from stealthrl.records import Record
 from stealthrl_jobs.job import in_job
+
+_IGNORED_IN = {
+    "composite": ("floor", "evasion_scale"),
+    "faithful": ("normalize_terms", "detector_zscore", "semantic_min", "quality_min", "fairness_mode"),
+}
 
 
 def policy_model(config: Config) -> ModelRef:
@@ -60,7 +66,7 @@ def prepare(config: Config, scorers: Sequence[ScorerSpec], sources: Sequence[Rec
 def training_warnings(config: Config, sources: Sequence[Record]) -> Iterator[str]:
     reward, trainer = config.reward, config.trainer
     if reward.fairness_weight and not any(source.group == "esl" for source in sources):
-        yield "reward.fairness_weight is above 0, but no source has the group 'esl', so that term is 0."
+        yield "reward.fairness_weight is above 0, but no source has the group 'esl', so it does nothing."
     if reward.detector_weight and not reward.detectors:
         yield "reward.detector_weight is above 0, but reward.detectors is empty."
     if trainer.gamma < 1 and (horizon := 1 / (1 - trainer.gamma)) < config.rollout.max_new_tokens:
@@ -68,10 +74,35 @@ def training_warnings(config: Config, sources: Sequence[Record]) -> Iterator[str
             f"trainer.gamma has a horizon of {horizon:.0f} tokens, and completions take up to "
             f"{config.rollout.max_new_tokens}. Their first tokens will learn nothing."
         )
-    if not reward.normalize_terms:
-        for key in ("semantic_min", "quality_min"):
-            if getattr(reward, key) != type(reward).model_fields[key].default:
-                yield f"reward.{key} is ignored, as reward.normalize_terms is false."
-    for detector in reward.detectors:
-        if detector.is_zero_shot and not detector.shipped and detector.sigmoid_centre is None:
-            yield f"{detector.name}'s P(AI) was fitted for its default model. Set sigmoid_centre and sigmoid_scale."
+    if config.validates and len(pool := validation_pool(sources, config)) < config.validation.sources:
+        yield (
+            f"validation.sources is {config.validation.sources}, but a tenth of the data's documents, "
+            f"the most that is held back, has only {len(pool)}."
+        )
+    if trainer.warm_start_steps >= trainer.max_steps:
+        yield "trainer.warm_start_steps takes up the whole run, so no step is one of GRPO."
+    yield from ignored_keys(config)
+
+
+def ignored_keys(config: Config) -> Iterator[str]:
+    reward = config.reward
+    reasons = dict.fromkeys(_IGNORED_IN[reward.mode], f"reward.mode is {reward.mode}")
+    if reward.mode == "composite" and not reward.normalize_terms:
+        reasons |= dict.fromkeys(("semantic_min", "quality_min"), "reward.normalize_terms is false")
+    fields = type(reward).model_fields
+    is_resolved = reward.model_fields_set == set(fields)  # A run's config.yaml names every key.
+    for key, reason in reasons.items():
+        if key in reward.model_fields_set and not (is_resolved and getattr(reward, key) == fields[key].default):
+            yield f"reward.{key} is ignored, as {reason}."
+
+
+def check_training(config: Config, sources: Sequence[Record]) -> None:
+    if config.data.flagged_only and not config.reward.scored_detectors:
+        raise UserError("data.flagged_only needs a detector with weight in the reward.")
+    if config.validation.best_by == "fpr_gap":
+        held_back = validation_pool(sources, config)[: config.validation.sources]
+        if not {"esl", "native"} <= {source.group for source in held_back if source.label != "ai"}:
+            raise UserError(
+                "validation.best_by is fpr_gap, which needs a detector, and held-back human sources of both the groups "
+                "'esl' and 'native'. See validation.sources: it takes from a tenth of the data's documents."
+            )

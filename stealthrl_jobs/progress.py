@@ -9,7 +9,8 @@ from typing import Any
 
 from stealthrl_jobs.console import console, say
 
-_TERMS = ("reward", "detector", "semantic", "quality", "fairness", "custom")
+_TERMS = ("reward", "gate", "evasion", "detector", "semantic", "quality", "fairness", "custom")
+_VALIDATED = {"faithful_evasion": "faithful evasion", "strict_evasion": "strict", "fpr_gap": "FPR gap"}
 
 
 class Progress:
@@ -28,3 +29,10 @@ class Progress:
                 f"  {heading}  {textwrap.shorten(best_sample[key], max(100, console.width - 12), placeholder=' ...')}",
                 "dim",
             )
+
+
+def show_validation(row: Mapping[str, Any], is_best: bool) -> None:
+    figures = "".join(f"  {title} {row[name]:.2f}" for name, title in _VALIDATED.items() if row[name] is not None)
+    when = f"after step {row['step']}" if row["step"] else "before training"
+    sources = f"{row['sources']} held-back sources, {row['flagged_sources']} of them flagged untouched"
+    say(f"Validation {when}, on {sources}{figures}{'  (the best so far)' if is_best else ''}", "bold cyan")

@@ -1,20 +1,25 @@
-"""Turns each step into metrics, samples, checkpoints and, at the end, the report."""
+"""Turns each step into metrics, samples, checkpoints, warnings and, at the end, the report."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from tensorboardX import SummaryWriter
 
 from stealthrl.config.schema import Config
-from stealthrl.records import Reward
+from stealthrl.files import append_rows
+from stealthrl.records import Adapter
 from stealthrl.training.loop import StepResult
 from stealthrl.training.report import write_report
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.state import TrainingState
+from stealthrl.training.step_rows import entropy, sample_rows, spreads
+from stealthrl.training.symptoms import symptoms
+from stealthrl.training.validation import Row, best_row
 from stealthrl_jobs.console import warn
 from stealthrl_jobs.destination import Destination
-from stealthrl_jobs.progress import Progress
+from stealthrl_jobs.progress import Progress, show_validation
 
 
 class Recorder:
@@ -23,63 +28,74 @@ class Recorder:
     ) -> None:
         self._config = config
         self._destination = destination
-        self._folder = RunFolder(destination.folder)
+        self.folder = RunFolder(destination.folder)
         self._state = state
-        self._folder.cut_logs(state.step if state else 0)
-        earlier = self._folder.metric_rows()
-        self._started_at = started_at - (earlier[-1]["elapsed_s"] if earlier else 0.0)
+        self.folder.cut_logs(state.step if state else 0)
+        self._metrics = self.folder.metric_rows()
+        self._started_at = started_at - (self._metrics[-1]["elapsed_s"] if self._metrics else 0.0)
+        self._warned_of: set[str] = set()
+        self._events: SummaryWriter | None = None
 
     def begin(self) -> None:
         self._progress = Progress(self._config.trainer.max_steps)
+        # TensorBoard drops what an earlier file has from `purge_step` on, as the logs here are cut.
+        self._events = SummaryWriter(str(self.folder.path.absolute()), purge_step=len(self._metrics) + 1, flush_secs=10)
 
     def record(self, result: StepResult) -> None:
-        samples = list(_sample_rows(result))
+        samples = list(sample_rows(result))
         scored = [sample for sample in samples if sample["reward"] is not None]
         metrics = {
             "step": result.state.step,
             **_means(scored),
+            **spreads(scored),
+            "entropy": entropy(result),
             **result.learner_metrics,
             "failed_samples": len(samples) - len(scored),
             "policy_version": result.groups[0].group.policy_version,
             **{f"{stage}_s": round(seconds, 2) for stage, seconds in result.seconds.items()},
             "elapsed_s": round(time.monotonic() - self._started_at, 2),
         }
-        self._folder.log_step(metrics, samples)
-        self._state = result.state
-        if result.state.step % self._config.trainer.save_steps == 0:
-            self._folder.save(result.state, self._config)
-            self._destination.try_to_publish()
+        self.folder.log_step(metrics, samples)
+        self._metrics.append(metrics)
+        self._add_events("train", metrics)
         self._progress.show(metrics, max(scored, key=lambda sample: sample["reward"]))
+        if result.validation:
+            self.record_validation(result.validation, result.state.learner.adapter)
+        self._state = result.state
+        # After a validation too, so that best/ is never of a step that a resumed run has yet to take.
+        if result.validation or result.state.step % self._config.trainer.save_steps == 0:
+            self.folder.save(result.state, self._config)
+            self._destination.try_to_publish()
         if failures := [sample["failure"] for sample in samples if sample["reward"] is None]:
             warn(f"{len(failures)} of the step's samples could not be scored and were left out. {failures[0]}")
+        for name, message in symptoms(self._config, self._metrics).items():
+            if name not in self._warned_of:
+                self._warned_of.add(name)
+                warn(message)
+
+    def record_validation(self, row: Row, adapter: Adapter) -> None:
+        append_rows(self.folder.validation, [row])
+        self._add_events("validation", row)
+        is_best = best_row(self.folder.validation_rows(), self._config.validation.best_by) == row
+        if is_best:
+            self.folder.save_best(adapter)
+        show_validation(row, is_best)
 
     def close(self) -> None:
         """Saves the last whole step, however training ended."""
         if self._state is not None:
-            self._folder.save(self._state, self._config)
+            self.folder.save(self._state, self._config)
             self._destination.try_to_publish()  # Before the report: a stopped job may have only seconds left.
-            write_report(self._folder, self._config)
+        if self._events:
+            self._events.close()
+        if self._state is not None:
+            write_report(self.folder, self._config)
             self._destination.publish()
 
-
-def _sample_rows(result: StepResult) -> Iterator[dict[str, Any]]:
-    for group_index, judged in enumerate(result.groups):
-        source = judged.group.source
-        for completion, reward in zip(judged.group.completions, judged.rewards, strict=True):
-            row = {
-                "step": result.state.step,
-                "group_index": group_index,
-                "id": source.id,
-                "source": source.text,
-                "text": completion.text,
-                "tokens": len(completion.token_ids),
-                "finish_reason": completion.finish_reason,
-                "policy_version": judged.group.policy_version,
-            }
-            if isinstance(reward, Reward):
-                yield row | {"reward": reward.total, "terms": reward.terms}
-            else:
-                yield row | {"reward": None, "failure": reward.reason}
+    def _add_events(self, section: str, row: Mapping[str, Any]) -> None:
+        for name, value in row.items():
+            if self._events and name != "step" and isinstance(value, int | float):
+                self._events.add_scalar(f"{section}/{name}", value, row["step"])
 
 
 def _means(samples: list[dict[str, Any]]) -> dict[str, float]:

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from reward_serving.scorers.scorer import Scorer
-from reward_serving.specs import detector_spec, sharing_models
+from reward_serving.local import LocalScorers
+from reward_serving.specs import ScorerSpec, detector_spec, sharing_models
 from stealthrl.config.loading import named_detectors
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_records
@@ -25,21 +25,13 @@ def score(file: str, names: Sequence[str], config: Config) -> None:
     if not specs:
         raise UserError("Name a detector with --detector.")
     records = read_records(file, config.data.encoding)
-    preflight.check_quickly(specs)
-    device = "cuda" if config.device != "cpu" and gpus() else "cpu"
-    if config.device not in ("auto", device):
-        raise UserError("device is cuda, but this machine has no NVIDIA GPU.")
-    preflight.download(preflight.scorer_models(specs))
-
-    with redirect_stdout(sys.stderr):  # What a user's detector prints is not data.
-        scorers = {spec: Scorer(spec, device) for spec in specs}
+    scorers = load_here(specs, config)
     failures = []
     for start in range(0, len(records), _TEXTS_AT_ONCE):
         batch = records[start : start + _TEXTS_AT_ONCE]
         with redirect_stdout(sys.stderr):
-            results = {spec: scorer.score([Pair("", row.text) for row in batch]) for spec, scorer in scorers.items()}
-        for index, row in enumerate(batch):
-            found = {name: s for spec, column in results.items() for name, s in spec.by_part(column[index]).items()}
+            results = scorers.score([Pair("", row.text) for row in batch])
+        for row, found in zip(batch, results, strict=True):
             scores = {detector.name: found[detector.name] for detector in detectors}
             emit(
                 {
@@ -52,3 +44,13 @@ def score(file: str, names: Sequence[str], config: Config) -> None:
             ]
     if failures:
         raise RunError(f"{len(failures)} of the scores failed and are null. The first: {failures[0]}")
+
+
+def load_here(specs: Sequence[ScorerSpec], config: Config) -> LocalScorers:
+    preflight.check_quickly(specs)
+    device = "cuda" if config.device != "cpu" and gpus() else "cpu"
+    if config.device not in ("auto", device):
+        raise UserError("device is cuda, but this machine has no NVIDIA GPU.")
+    preflight.download(preflight.scorer_models(specs))
+    with redirect_stdout(sys.stderr):  # What a user's scorer prints is not data.
+        return LocalScorers(specs, device)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reward_serving.specs import reward_scorers
+from stealthrl.calibration import calibration_warnings, rows_needed, without_data
 from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import ACTORS, Config
 from stealthrl.data.reader import SAMPLE, read_records
 from stealthrl.data.sources import select_sources
+from stealthrl.data.split import calibration_rows
 from stealthrl.errors import UserError
 from stealthrl.records import Record
 from stealthrl.training.resume import check_same_sources, resumed_config
@@ -26,11 +28,12 @@ def train(
     destination = Destination(out, resume)
     folder = RunFolder(destination.folder)
     config = resumed_config(folder.config, config_name, overrides) if resume else load_config(config_name, overrides)
-    sources = _sources(config, data, folder if resume else None)
+    sources, human_rows = _inputs(config, data, folder if resume else None)
     scorers = reward_scorers(config)
     if not scorers:
         raise UserError("No term of the reward has both a weight and a scorer, so there is nothing to learn.")
     preflight.check_quickly(scorers, sources)
+    preflight.check_training(config, sources)
     plan = make_plan(config, ACTORS, scorers)
     if dry_run:
         print(dump_config(config), f"# {len(sources)} sources.", *(f"# {line}" for line in plan.describe()), sep="\n")
@@ -39,43 +42,50 @@ def train(
         plan = replace(plan, config=preflight.prepare(config, scorers, sources))
     for warning in preflight.training_warnings(config, sources):
         warn(warning)
+    if len(human_rows) < rows_needed(config.calibration.target_fpr):
+        for warning in calibration_warnings(config, without_data(config)):
+            warn(warning)
     if not dry_run:
         with destination.claimed():
-            _run(plan, sources, destination, started_at)
+            _run(plan, sources, human_rows, destination, started_at)
 
 
-def _sources(config: Config, data: Sequence[str], resumed: RunFolder | None) -> list[Record]:
+def _inputs(config: Config, data: Sequence[str], resumed: RunFolder | None) -> tuple[list[Record], list[Record]]:
+    """The sources, and the human rows that calibrate. A resumed run keeps those that it began with."""
     if resumed and not data:
-        return resumed.read_sources()
+        return resumed.read_sources(), resumed.read_human_rows()
     if not data and not config.data.allow_sample:
         raise UserError("This config needs --data: the bundled sample is too small for it.")
     records = [record for name in data for record in read_records(name, config.data.encoding)]
     sources = select_sources(records or read_records(SAMPLE, "utf-8"), config.data.human_sources)
     if resumed:
         check_same_sources(resumed.read_sources(), sources)
-    return sources
+        return sources, resumed.read_human_rows()
+    return sources, calibration_rows(records, config)
 
 
-def _run(plan: Plan, sources: list[Record], destination: Destination, started_at: float) -> None:
+def _run(
+    plan: Plan, sources: list[Record], human_rows: list[Record], destination: Destination, started_at: float
+) -> None:
     folder = RunFolder(destination.folder)
     state = folder.latest_state()
     if state is None and folder.adapter.exists():
         raise UserError(f"{destination.name} has an adapter but no checkpoint to go on from. Choose another --out.")
     if state and state.step > plan.config.trainer.max_steps:
         raise UserError(f"The run is at step {state.step} already, which is past trainer.max_steps.")
-    folder.write_inputs(plan.config, sources)
+    folder.write_inputs(plan.config, sources, human_rows)
     destination.publish()
     say(f"Resuming {destination.name} after step {state.step}." if state else f"Starting a run in {destination.name}.")
     try:
         with plan.ray(logs=folder.path / "logs"):
             from stealthrl_jobs.training_session import run_session
 
-            run_session(plan, sources, destination, state, started_at)
+            run_session(plan, destination, state, started_at)
     except BaseException as error:
         if saved := folder.latest_state():
             say(f"Step {saved.step} is saved. To go on, repeat the command with --resume --out {destination.name}")
         elif isinstance(error, UserError):
             destination.abandon()
         raise
-    say(destination.how_to_fetch() or f"The adapter is in {folder.adapter}.")
+    say(destination.how_to_fetch() or f"The adapter is in {folder.policy_files()[-1].parent}.")
     say(f"Report: {folder.report.absolute()}", "bold green")

@@ -46,7 +46,7 @@ class LocalParts:
 
     def train(self):
         prompts = PromptSchedule(SOURCES, self.config)
-        asyncio.run(train(self.config, prompts, Parts(self, self, self, self), self.state, self.results.append))
+        asyncio.run(train(self.config, prompts, Parts(self, self, self, self, {}), self.state, self.results.append))
         return self.results
 
 

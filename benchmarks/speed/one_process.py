@@ -11,9 +11,12 @@ from pathlib import Path
 import typer
 
 from actors.engines.choice import start_engine
-from benchmarks.speed.work import DEVICE, Data, LocalScorers, Preset, Settings, load_work, log_step
+from benchmarks.speed.work import DEVICE, Data, Preset, Settings, load_work, log_step
 from learner.grpo import GrpoLearner
 from learner.reference import ReferenceModel
+from reward_serving.local import LocalScorers
+from reward_serving.specs import reward_scorers
+from stealthrl.calibration import without_data
 from stealthrl.config.schema import Config
 from stealthrl.models.hardware import keep_freed_memory
 from stealthrl.records import Adapter, EpisodeGroup, Group, Pair, Prompt, Score, Update
@@ -24,7 +27,7 @@ from stealthrl.training.state import TrainingState
 class OneProcess:
     def __init__(self, config: Config) -> None:
         self._trainer = config.trainer
-        self.engine, self.scorers = start_engine(config, DEVICE), LocalScorers(config, DEVICE)
+        self.engine, self.scorers = start_engine(config, DEVICE), LocalScorers(reward_scorers(config), DEVICE)
         self.reference, self.learner = ReferenceModel(config, DEVICE), GrpoLearner(config, DEVICE)
 
     def shares(self, prompts: Sequence[Prompt]) -> list[Sequence[Prompt]]:
@@ -52,7 +55,8 @@ def main(out: Path, config: Preset = "bench", settings: Settings = None, data: D
         stages = {f"{stage}_s": seconds for stage, seconds in result.seconds.items()}
         log_step(out, step=result.state.step, **result.learner_metrics, **stages, elapsed_s=time.monotonic())
 
-    asyncio.run(train(work, prompts, Parts(local, local, local, local), TrainingState(local.learner.state()), log))
+    parts = Parts(local, local, local, local, without_data(work))
+    asyncio.run(train(work, prompts, parts, TrainingState(local.learner.state()), log))
 
 
 if __name__ == "__main__":

@@ -16,12 +16,16 @@ import typer
 
 from actors.engines.choice import VLLM_ENVIRONMENT
 from actors.engines.vllm_engine import BLOCK_TOKENS
-from benchmarks.speed.work import DEVICE, Data, LocalScorers, Preset, Settings, load_work, log_step
+from benchmarks.speed.work import DEVICE, Data, Preset, Settings, load_work, log_step
 from stealthrl.config.schema import Config
 from stealthrl.models.hardware import keep_freed_memory, resolve_dtype
 from stealthrl.models.hub import ModelRef, fetch
 from stealthrl.models.memory import kv_cache_bytes, model_shape
 from stealthrl.records import Pair, Record, Reward
+from reward_serving.local import LocalScorers
+from reward_serving.specs import reward_scorers
+from stealthrl.calibration import without_data
+from stealthrl.records import Sample
 from stealthrl.rewards.step_reward import step_rewards
 
 
@@ -37,13 +41,14 @@ def main(
     work, prompts = load_work(config, settings, data)
     sources = [prompt.source for step in range(work.trainer.max_steps) for prompt in prompts(step + 1)]
     rows = [{"prompt": messages(work, source), "index": index} for index, source in enumerate(sources)]
-    scorers, tokens = LocalScorers(work, DEVICE), []
+    scorers, tokens = LocalScorers(reward_scorers(work), DEVICE), []
 
     def composite(completions: list[Any], completion_ids: list[list[int]], index: list[int], **_: Any) -> list[Any]:
         tokens.append(sum(map(len, completion_ids)))
         own = [sources[each] for each in index]
         pairs = [Pair(source.text, reply["content"].strip()) for source, (reply,) in zip(own, completions, strict=True)]
-        rewards = step_rewards(work, own, scorers.score(pairs))
+        samples = map(Sample, own, (pair.text for pair in pairs), scorers.score(pairs))
+        rewards = step_rewards(work, list(samples), without_data(work))
         return [reward.total if isinstance(reward, Reward) else None for reward in rewards]
 
     class Log(transformers.TrainerCallback):

@@ -1,4 +1,4 @@
-"""What the trainers that run without Ray have in common: the options of `stealthrl train`, its scorers and its log."""
+"""What the trainers that run without Ray have in common: the options of `stealthrl train`, and its log."""
 
 import json
 from collections.abc import Sequence
@@ -28,21 +28,6 @@ Data = Annotated[str | None, typer.Option("--data")]
 def load_work(preset: str, settings: list[str] | None, data: str | None) -> tuple[Config, PromptSchedule]:
     config = load_config(preset, settings or [])
     return config, PromptSchedule(select_sources(read_records(data or SAMPLE), config.data.human_sources), config)
-
-
-class LocalScorers:
-    """Each scorer gets the requests that Serve would send it."""
-
-    def __init__(self, config: Config, device: str) -> None:
-        self._scorers = {spec.name: Scorer(spec, device) for spec in reward_scorers(config)}
-
-    def score(self, pairs: Sequence[Pair]) -> list[dict[str, Score]]:
-        requests = requests_for(pairs)
-        columns = {
-            name: dict(zip(chain(*requests), chain(*map(scorer.score, requests)), strict=True))
-            for name, scorer in self._scorers.items()
-        }
-        return [{name: column[pair] for name, column in columns.items()} for pair in pairs]
 
 
 def log_step(out: Path, **metrics: float) -> None:

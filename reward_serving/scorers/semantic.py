@@ -1,61 +1,35 @@
-"""BERTScore F1 of a text against its source, without idf or rescaling."""
+"""How much of its source's meaning a text keeps: BERTScore and, given a second model, entailment."""
 
 from collections.abc import Sequence
+from itertools import chain
 
-import torch
-from bert_score.utils import greedy_cos_idf, model2layers
-from transformers import AutoModel
-
+from reward_serving.scorers.bertscore import BertScore
+from reward_serving.scorers.entailment import Entailment, Question, both_ways, by_sentence
 from reward_serving.specs import ScorerSpec
-from stealthrl.errors import UserError
-from stealthrl.models.hub import read_model_config
-from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
-from stealthrl.models.windows import batches, encoder_windows, plain_ids
+from stealthrl.evaluation.verdicts import ENTAILED_ABOVE
 from stealthrl.records import Measures, Pair
 
 
 class Semantic:
-    """bert-score matches the tokens and knows each model's layer. The embedding is done here, since the library cuts
-    long texts and, on transformers 5, no longer gives RoBERTa the leading space that its published figures have."""
-
     def __init__(self, spec: ScorerSpec, device: str) -> None:
-        (model,) = spec.models
-        config = read_model_config(model)
-        layer = spec.layer or model2layers.get(model.name) or model2layers.get(model.name.rpartition("/")[2])
-        layers = config.get("num_hidden_layers") or config.get("n_layers")
-        if layer is None or (layers and layer > layers):
-            raise UserError(
-                f"Set semantic.layer to the layer of '{model.name}' that BERTScore reads, from 1 to {layers}."
-            )
-        is_roberta = config.get("model_type") in ("roberta", "bart", "deberta", "longformer", "gpt2")
-        self._tokenizer = load_tokenizer(model, **({"add_prefix_space": True} if is_roberta else {}))
-        self._model = load_model(AutoModel, model, device, spec.dtype, num_hidden_layers=layer)
+        encoder, *inference = spec.models
+        self._bertscore = BertScore(encoder, spec.layer, device, spec.dtype)
+        self._entailment = Entailment(inference[0], device, spec.dtype) if inference else None
 
-    @torch.inference_mode()
     def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
-        embedded = self._embed(list(dict.fromkeys(text.strip() for pair in pairs for text in pair)))
-        results: list[Measures | None] = []
-        for pair in pairs:
-            source, text = (embedded.get(side.strip()) for side in pair)
-            results.append(
-                {"bertscore": greedy_cos_idf(*_row(*source), *_row(*text))[2].item()} if source and text else None
-            )
-        return results
-
-    def _embed(self, texts: list[str]) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
-        """Each text's vectors, (tokens, width), and weights, (tokens,). A text without tokens is left out."""
-        texts = [text for text in texts if plain_ids(self._tokenizer, text)]
-        windows = encoder_windows(self._tokenizer, texts, window_tokens(self._model, self._tokenizer))
-        framing = (self._tokenizer.cls_token_id, self._tokenizer.sep_token_id)
-        vectors: list[list[torch.Tensor]] = [[] for _ in texts]
-        weights: list[list[float]] = [[] for _ in texts]
-        for batch, inputs in batches(windows, self._model):
-            for window, states in zip(batch, self._model(**inputs).last_hidden_state.float(), strict=True):
-                vectors[window.owner].append(states[: len(window.token_ids)])
-                weights[window.owner] += [float(token not in framing) for token in window.token_ids]
-        return {text: (torch.cat(vectors[i]), torch.tensor(weights[i])) for i, text in enumerate(texts)}
+        scores = zip(pairs, self._bertscore(pairs), strict=True)
+        measured = {pair: {"bertscore": score} for pair, score in scores if score is not None}
+        if self._entailment:
+            whole = _ask(self._entailment, {pair: both_ways(*pair) for pair in measured})
+            for pair, answers in whole.items():
+                measured[pair]["entailment"] = min(answers)
+            # The sentences cost several times the rest, and decide nothing once the whole has failed.
+            entailed = {pair: by_sentence(*pair) for pair, answers in whole.items() if min(answers) > ENTAILED_ABOVE}
+            for pair, answers in _ask(self._entailment, entailed).items():
+                measured[pair] |= {f"sentence/{index}": answer for index, answer in enumerate(answers)}
+        return [measured.get(pair) for pair in pairs]
 
 
-def _row(vectors: torch.Tensor, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """A batch of one, with its mask. They are copies, as the library normalises in place."""
-    return vectors[None].clone(), torch.ones(1, len(vectors), device=vectors.device), weights[None].clone()
+def _ask(entailment: Entailment, questions: dict[Pair, list[Question]]) -> dict[Pair, list[float]]:
+    answers = iter(entailment(list(chain(*questions.values()))))
+    return {pair: [next(answers) for _ in own] for pair, own in questions.items()}

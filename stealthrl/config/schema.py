@@ -102,10 +102,6 @@ class TrainerConfig(Section):
     microbatch_tokens: PositiveInt = 1024
     gradient_checkpointing: bool = False
 
-    @property
-    def penalises_kl(self) -> bool:
-        return any(value for _, value in self.kl_beta) if isinstance(self.kl_beta, list) else self.kl_beta > 0
-
 
 class DetectorConfig(Section):
     name: str

@@ -9,8 +9,12 @@ from stealthrl.errors import UserError
 from stealthrl.records import Prompt, Record
 
 
+def is_source(row: Record, human_sources: bool) -> bool:
+    return row.label != "human" or (human_sources and row.group is not None)
+
+
 def select_sources(records: Iterable[Record], human_sources: bool) -> list[Record]:
-    sources = [row for row in records if row.label != "human" or (human_sources and row.group is not None)]
+    sources = [row for row in records if is_source(row, human_sources)]
     if not sources:
         raise UserError(
             "The data has nothing to train on. Sources are rows labelled 'ai', unlabelled rows, "

@@ -14,18 +14,25 @@ class CompositeReward:
 
     def compute(self, detector: Numbers, semantic: Numbers, quality: Numbers, fairness: Numbers) -> torch.Tensor:
         """Returns (samples,). Pass a whole step at once: the detector's term is z-scored over what is passed."""
-        settings = self._settings
-        d, s, q, f = as_vectors(detector=detector, semantic=semantic, quality=quality, fairness=fairness)
-        if settings.normalize_terms:
-            d = _z_score(d) if settings.detector_zscore else d
-            s = _share_above(s, settings.semantic_min)
-            q = _share_above(q, settings.quality_min)
-        return (
-            -settings.detector_weight * d
-            + settings.semantic_weight * s
-            + settings.quality_weight * q
-            - settings.fairness_weight * f
-        ).float()
+        parts = composite_parts(self._settings, detector, semantic, quality, fairness)
+        return torch.stack(list(parts.values())).sum(0).float()
+
+
+def composite_parts(
+    settings: RewardWeights, detector: Numbers, semantic: Numbers, quality: Numbers, fairness: Numbers
+) -> dict[str, torch.Tensor]:
+    """The four amounts that add up to R, each (samples,)."""
+    d, s, q, f = as_vectors(detector=detector, semantic=semantic, quality=quality, fairness=fairness)
+    if settings.normalize_terms:
+        d = _z_score(d) if settings.detector_zscore else d
+        s = _share_above(s, settings.semantic_min)
+        q = _share_above(q, settings.quality_min)
+    return {
+        "detector": -settings.detector_weight * d,
+        "semantic": settings.semantic_weight * s,
+        "quality": settings.quality_weight * q,
+        "fairness": -settings.fairness_weight * f,
+    }
 
 
 def _z_score(values: torch.Tensor) -> torch.Tensor:

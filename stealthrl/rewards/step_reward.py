@@ -2,46 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 
-import torch
-
-from stealthrl.config.detectors import BUILT_IN
-from stealthrl.config.schema import Config, DetectorConfig, RewardWeights
+from stealthrl.config.schema import Config
 from stealthrl.errors import RunError
-from stealthrl.records import Record, Reward, Score, ScoreFailure
-from stealthrl.rewards.composite_reward import CompositeReward
+from stealthrl.records import Reward, Sample, Score, ScoreFailure
+from stealthrl.calibration import Calibration
+from stealthrl.rewards.composite_reward import composite_parts
 from stealthrl.rewards.fairness_metrics import ESL, NATIVE, NEITHER, compute_fairness_proxy
-from stealthrl.rewards.quality_reward import quality_score
+from stealthrl.rewards.faithful_reward import faithful_terms
+from stealthrl.rewards.terms import Terms, raw_terms
 
 _GROUP_LABELS: dict[str | None, int] = {"esl": ESL, "native": NATIVE}
 
 
-def ai_probability(detector: DetectorConfig, score: float) -> float:
-    centre, scale = BUILT_IN[detector.name].sigmoid if detector.is_zero_shot else (0.0, 1.0)
-    centre = centre if detector.sigmoid_centre is None else detector.sigmoid_centre
-    return torch.tensor((score - centre) / (detector.sigmoid_scale or scale), dtype=torch.float64).sigmoid().item()
-
-
-def step_rewards(
-    config: Config, sources: Sequence[Record], scores: Sequence[Mapping[str, Score]]
-) -> list[Reward | ScoreFailure]:
-    """One result a sample, given its source and its scores by scorer. A failed sample counts nowhere."""
-    failures = [_first_failure(sample) for sample in scores]
-    kept = [index for index, failure in enumerate(failures) if failure is None]
-    _check_scorers_work(scores, failures)
-    terms = [_raw_terms(config, scores[index]) for index in kept]
-
-    def column(name: str) -> list[float]:
-        return [sample.get(name, 0.0) for sample in terms]  # A term without weight has no scorer.
-
-    groups = [_GROUP_LABELS.get(sources[index].group, NEITHER) for index in kept]
-    fairness = compute_fairness_proxy(column("detector"), groups, config.reward.fairness_mode)
-    composite = CompositeReward(**config.reward.model_dump(include=set(RewardWeights.model_fields)))
-    totals = composite.compute(column("detector"), column("semantic"), column("quality"), fairness)
-    rewards = (
-        Reward(total + sample.get("custom", 0.0), {**sample, "fairness": penalty})
-        for sample, total, penalty in zip(terms, totals.tolist(), fairness.tolist(), strict=True)
-    )
+def step_rewards(config: Config, samples: Sequence[Sample], calibration: Calibration) -> list[Reward | ScoreFailure]:
+    """One result a sample. A failed sample counts nowhere."""
+    failures = [_first_failure(sample.scores) for sample in samples]
+    _check_scorers_work([sample.scores for sample in samples], failures)
+    kept = [sample for sample, failure in zip(samples, failures, strict=True) if failure is None]
+    terms = [raw_terms(config, sample, calibration) for sample in kept]
+    if config.reward.mode == "composite":
+        _add_composite_terms(config, kept, terms)
+    elif config.reward.is_gated:
+        for sample, own in zip(kept, terms, strict=True):
+            own |= faithful_terms(config, sample, own, calibration)
+    rewards = map(_added_up, terms)
     return [failure or next(rewards) for failure in failures]
+
+
+def _add_composite_terms(config: Config, samples: Sequence[Sample], terms: Sequence[Terms]) -> None:
+    # A term without weight has no scorer.
+    detector, semantic, quality = ([own.get(name, 0.0) for own in terms] for name in ("detector", "semantic", "quality"))
+    groups = [_GROUP_LABELS.get(sample.source.group, NEITHER) for sample in samples]
+    fairness = compute_fairness_proxy(detector, groups, config.reward.fairness_mode)
+    parts = composite_parts(config.reward, detector, semantic, quality, fairness)
+    for index, (own, penalty) in enumerate(zip(terms, fairness.tolist(), strict=True)):
+        own |= {"fairness": penalty, **{f"part/{name}": part[index].item() for name, part in parts.items()}}
+
+
+def _added_up(terms: Terms) -> Reward:
+    if "custom" in terms:
+        terms["part/custom"] = terms["custom"]
+    return Reward(sum((value for name, value in terms.items() if name.startswith("part/")), 0.0), terms)
 
 
 def _check_scorers_work(scores: Sequence[Mapping[str, Score]], failures: Sequence[ScoreFailure | None]) -> None:
@@ -58,24 +59,3 @@ def _check_scorers_work(scores: Sequence[Mapping[str, Score]], failures: Sequenc
 def _first_failure(scores: Mapping[str, Score]) -> ScoreFailure | None:
     failed = (ScoreFailure(f"{name}: {s.reason}") for name, s in scores.items() if isinstance(s, ScoreFailure))
     return next(failed, None)
-
-
-def _raw_terms(config: Config, scores: Mapping[str, Score]) -> dict[str, float]:
-    measured = {name: score for name, score in scores.items() if isinstance(score, dict)}
-    too_short = len(measured) < len(scores)
-    terms = {"too_short": float(too_short)}
-
-    if detectors := [detector for detector in config.reward.detectors if detector.name in scores]:
-        for detector in detectors:
-            name = detector.name
-            terms[f"detector/{name}"] = 1.0 if too_short else ai_probability(detector, measured[name]["score"])
-        weighted = sum(detector.weight * terms[f"detector/{detector.name}"] for detector in detectors)
-        terms["detector"] = weighted / sum(detector.weight for detector in detectors)
-    if "semantic" in scores:
-        terms["semantic"] = 0.0 if too_short else measured["semantic"]["bertscore"]
-    if "quality" in scores:
-        terms["quality"] = 0.0 if too_short else quality_score(config.quality, **measured["quality"])
-        terms |= measured.get("quality", {})
-    if "custom" in measured:
-        terms["custom"] = measured["custom"]["score"]
-    return terms

@@ -5,9 +5,32 @@ from collections.abc import Sequence
 
 import torch
 
+from stealthrl.config.schema import Config
 from stealthrl.training.returns import discounted_returns
 
 _EPSILON = 1e-6
+
+
+def step_advantages(
+    config: Config, step: int, rewards: Sequence[Sequence[float]], writer_groups: Sequence[str | None]
+) -> list[list[float | None]]:
+    """By group and sample. None leaves a sample out of the update."""
+    trainer, reward = config.trainer, config.reward
+    advantages = [group_advantages(group, trainer.scale_advantages is True) for group in rewards]
+    if step <= trainer.warm_start_steps:
+        return [_only_the_best(group) for group in advantages]
+
+    scale = 1.0
+    if trainer.scale_advantages == "step" and (moving := [each for group in advantages if any(group) for each in group]):
+        scale = 1 / (statistics.stdev(moving) + _EPSILON)
+    # After normalising, which would take a weight on the rewards away again.
+    esl_weight = 1 + reward.fairness_weight if reward.mode == "faithful" else 1.0
+    return [
+        [None] * len(group)
+        if trainer.drop_flat_groups and not any(group)
+        else [each * scale * (esl_weight if writers == "esl" else 1.0) for each in group]
+        for group, writers in zip(advantages, writer_groups, strict=True)
+    ]
 
 
 def group_advantages(rewards: Sequence[float], scale: bool) -> list[float]:
@@ -22,3 +45,9 @@ def group_advantages(rewards: Sequence[float], scale: bool) -> list[float]:
 def token_advantages(advantage: float, length: int, gamma: float) -> torch.Tensor:
     """Returns (length,). A completion is an episode whose one reward comes at its last token."""
     return discounted_returns([0.0] * (length - 1) + [advantage], gamma)
+
+
+def _only_the_best(advantages: Sequence[float]) -> list[float | None]:
+    """With an advantage of 1, the update is plain fine-tuning on that sample."""
+    best = advantages.index(max(advantages)) if any(advantages) else None
+    return [1.0 if index == best else None for index in range(len(advantages))]

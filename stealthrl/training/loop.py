@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from stealthrl.config.schema import Config
-from stealthrl.records import Adapter, Episode, EpisodeGroup, Group, Pair, Prompt, Reward, Score, ScoreFailure
+from stealthrl.records import Adapter, Episode, EpisodeGroup, Group, Pair, Prompt, Reward, Sample, ScoreFailure
+from stealthrl.calibration import Calibration
 from stealthrl.rewards.step_reward import step_rewards
-from stealthrl.training.advantages import group_advantages
+from stealthrl.training.advantages import step_advantages
 from stealthrl.training.protocols import Learner, Reference, Sampler, Scorer
 from stealthrl.training.state import TrainingState
 from stealthrl.training.stopwatch import Stopwatch
+from stealthrl.training.validation import Row, Validator
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Parts:
     scorer: Scorer
     reference: Reference
     learner: Learner
+    calibration: Calibration
+    validator: Validator | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class StepResult:
     state: TrainingState
     groups: list[JudgedGroup]
     learner_metrics: dict[str, float]
+    validation: Row | None
     seconds: dict[str, float] = field(compare=False)  # By stage.
 
 
@@ -57,10 +62,12 @@ async def train(
                     adapter = state.adapters[max(0, ahead - 1 - trainer.max_staleness)]
                     collecting[ahead] = asyncio.create_task(_collect(config, parts, prompts(ahead), adapter))
             groups, watch = await collecting.pop(step)
-            episodes = [_episodes(group, trainer.scale_advantages) for group in groups]
-            update = await watch.time("learn", parts.learner.update(episodes, step))
+            update = await watch.time("learn", parts.learner.update(_episodes(config, step, groups), step))
             state = state.after(update.state, trainer.max_staleness)
-            on_step(StepResult(state, groups, update.metrics, watch.seconds))
+            validation = None
+            if parts.validator and parts.validator.is_due(step):
+                validation = await watch.time("validate", parts.validator(state.learner.adapter))
+            on_step(StepResult(state, groups, update.metrics, validation, watch.seconds))
     finally:
         for task in collecting.values():
             task.cancel()
@@ -73,8 +80,8 @@ async def _collect(
     """Each share is scored as it arrives. Rewards wait for them all, as they are normalised over the step."""
     watch = Stopwatch()
     shares = await asyncio.gather(*(_measure(parts, share, adapter, watch) for share in parts.sampler.shares(prompts)))
-    groups, scores, references = (list(chain(*column)) for column in zip(*shares, strict=True))
-    rewards = iter(step_rewards(config, [group.source for group in groups for _ in group.completions], scores))
+    groups, samples, references = (list(chain(*column)) for column in zip(*shares, strict=True))
+    rewards = iter(step_rewards(config, samples, parts.calibration))
     return [
         JudgedGroup(group, list(islice(rewards, len(group.completions))), logprobs)
         for group, logprobs in zip(groups, references, strict=True)
@@ -83,21 +90,34 @@ async def _collect(
 
 async def _measure(
     parts: Parts, prompts: Sequence[Prompt], adapter: Adapter, watch: Stopwatch
-) -> tuple[list[Group], list[dict[str, Score]], list[list[tuple[float, ...]]]]:
+) -> tuple[list[Group], list[Sample], list[list[tuple[float, ...]]]]:
     groups = await watch.time("sample", parts.sampler.sample(prompts, adapter))
-    pairs = [Pair(group.source.text, completion.text) for group in groups for completion in group.completions]
+    sampled = [(group.source, completion) for group in groups for completion in group.completions]
+    pairs = [Pair(source.text, completion.text) for source, completion in sampled]
     scores, references = await asyncio.gather(
         watch.time("score", parts.scorer.score(pairs)),
         asyncio.gather(*(watch.time("reference", parts.reference.logprobs(group)) for group in groups)),
     )
-    return groups, scores, references
+    samples = [
+        Sample(source, completion.text, own, completion.finish_reason == "length")
+        for (source, completion), own in zip(sampled, scores, strict=True)
+    ]
+    return groups, samples, references
 
 
-def _episodes(judged: JudgedGroup, scale: bool) -> EpisodeGroup:
+def _episodes(config: Config, step: int, groups: Sequence[JudgedGroup]) -> list[EpisodeGroup]:
     """A sample whose scorer failed leaves its group: a made-up reward would move the others' baseline."""
-    totals = {index: reward.total for index, reward in enumerate(judged.rewards) if isinstance(reward, Reward)}
-    episodes = (
-        Episode(judged.group.completions[index], judged.reference_logprobs[index], advantage)
-        for index, advantage in zip(totals, group_advantages(list(totals.values()), scale), strict=True)
-    )
-    return EpisodeGroup(judged.group.prompt_ids, tuple(episodes))
+    totals = [{i: each.total for i, each in enumerate(judged.rewards) if isinstance(each, Reward)} for judged in groups]
+    writers = [judged.group.source.group for judged in groups]
+    advantages = step_advantages(config, step, [list(own.values()) for own in totals], writers)
+    return [
+        EpisodeGroup(
+            judged.group.prompt_ids,
+            tuple(
+                Episode(judged.group.completions[index], judged.reference_logprobs[index], advantage)
+                for index, advantage in zip(indices, own, strict=True)
+                if advantage is not None
+            ),
+        )
+        for judged, indices, own in zip(groups, totals, advantages, strict=True)
+    ]

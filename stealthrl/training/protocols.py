@@ -26,4 +26,4 @@ class Reference(Protocol):
 
 class Learner(Protocol):
     async def update(self, groups: Sequence[EpisodeGroup], step: int) -> Update:
-        """One optimizer step, which makes policy version `step`."""
+        """Learns from the groups, which makes policy version `step`."""

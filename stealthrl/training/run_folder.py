@@ -3,17 +3,26 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from stealthrl.config.loading import dump_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_records
+from stealthrl.data.split import Split
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, write_atomically
 from stealthrl.records import Adapter, Record
+from stealthrl.calibration import Calibrated, Calibration
 from stealthrl.training.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
+from stealthrl.training.groundwork import Groundwork
 from stealthrl.training.state import TrainingState
+
+FORMAT = 1  # Of calibration.json and split.jsonl.
 
 _PEFT_CONFIG = "adapter_config.json"
 _PEFT_WEIGHTS = "adapter_model.safetensors"
@@ -24,22 +33,54 @@ class RunFolder:
         self.path = path
         self.config = path / "config.yaml"
         self.sources = path / "sources.jsonl"
+        self.human_rows = path / "human_rows.jsonl"
+        self.split = path / "split.jsonl"
+        self.calibration = path / "calibration.json"
+        self.validation = path / "validation.jsonl"
         self.metrics = path / "metrics.jsonl"
         self.samples = path / "samples.jsonl"
         self.checkpoints = path / "checkpoints"
         self.adapter = path / "adapter"
+        self.best = path / "best"
         self.report = path / "report.html"
 
-    def write_inputs(self, config: Config, sources: Sequence[Record]) -> None:
-        rows = (
-            {"id": s.id, "text": s.text, "label": s.label, "group": s.group, "document": s.columns.get("document")}
-            for s in sources
-        )
-        write_atomically(self.sources, "".join(f"{json.dumps(row)}\n" for row in rows).encode())
+    def write_inputs(self, config: Config, sources: Sequence[Record], human_rows: Sequence[Record] = ()) -> None:
+        write_atomically(self.sources, _lines(sources))
+        if human_rows:
+            write_atomically(self.human_rows, _lines(human_rows))
         write_atomically(self.config, dump_config(config).encode())
 
     def read_sources(self) -> list[Record]:
         return read_records(str(self.sources), "utf-8")
+
+    def read_human_rows(self) -> list[Record]:
+        return read_records(str(self.human_rows), "utf-8") if self.human_rows.exists() else []
+
+    def write_groundwork(self, groundwork: Groundwork) -> None:
+        split = groundwork.split
+        write_atomically(
+            self.split, chain(_lines(split.training, role="training"), _lines(split.validation, role="validation"))
+        )
+        detectors = {name: asdict(calibrated) for name, calibrated in groundwork.calibration.items()}
+        write_atomically(self.calibration, json.dumps({"format": FORMAT, "detectors": detectors}, indent=2).encode())
+
+    def read_calibration(self) -> Calibration | None:
+        if not self.calibration.exists():
+            return None
+        try:
+            stored = json.loads(self.calibration.read_bytes())
+            if stored["format"] > FORMAT:
+                raise UserError(f"{self.calibration} has format {stored['format']}, which needs a later StealthRL.")
+            return TypeAdapter(dict[str, Calibrated]).validate_python(stored["detectors"])
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{self.calibration} is damaged. Move it away, and resuming calibrates again.") from None
+
+    def read_groundwork(self) -> Groundwork | None:
+        if (calibration := self.read_calibration()) is None:  # It is written last.
+            return None
+        rows = read_records(str(self.split), "utf-8")
+        training, validation = ([r for r in rows if r.columns["role"] == role] for role in ("training", "validation"))
+        return Groundwork(calibration, Split(training, validation))
 
     def log_step(self, metrics: Mapping[str, float], samples: Iterable[Mapping[str, Any]]) -> None:
         append_rows(self.samples, samples)
@@ -47,9 +88,10 @@ class RunFolder:
 
     def save(self, state: TrainingState, config: Config) -> None:
         save_checkpoint(self.checkpoints, state, config)
-        self.adapter.mkdir(exist_ok=True)
-        write_atomically(self.adapter / _PEFT_CONFIG, state.learner.adapter.peft_config.encode())
-        write_atomically(self.adapter / _PEFT_WEIGHTS, state.learner.adapter.weights)
+        _write_adapter(self.adapter, state.learner.adapter)
+
+    def save_best(self, adapter: Adapter) -> None:
+        _write_adapter(self.best, adapter)
 
     def latest_state(self) -> TrainingState | None:
         checkpoints = list_checkpoints(self.checkpoints)
@@ -57,19 +99,23 @@ class RunFolder:
 
     def cut_logs(self, step: int) -> None:
         """Drops what was logged after `step`, which will be done again."""
-        for log in (self.samples, self.metrics):
-            log.touch()
+        self.samples.touch()
+        self.metrics.touch()
+        for log in filter(Path.exists, (self.samples, self.metrics, self.validation)):
             os.truncate(log, max((end for row, end in read_rows(log) if row["step"] <= step), default=0))
 
     def metric_rows(self) -> list[dict[str, float]]:
         return [row for row, _ in read_rows(self.metrics)]
+
+    def validation_rows(self) -> list[dict[str, Any]]:
+        return [row for row, _ in read_rows(self.validation)] if self.validation.exists() else []
 
     def sample_rows(self) -> Iterator[dict[str, Any]]:
         return (row for row, _ in read_rows(self.samples))
 
     def policy_files(self) -> list[Path]:
         """The files that it takes to use the policy. One chosen on validation goes before that of the last step."""
-        for folder in (self.path / "best", self.adapter):
+        for folder in (self.best, self.adapter):
             files = [self.config, folder / _PEFT_CONFIG, folder / _PEFT_WEIGHTS]
             if all(file.is_file() for file in files):
                 return files
@@ -78,3 +124,15 @@ class RunFolder:
     def read_policy(self) -> Adapter:
         _, peft_config, weights = self.policy_files()
         return Adapter(0, peft_config.read_text(), weights.read_bytes())
+
+
+def _lines(records: Iterable[Record], **more: str) -> Iterator[bytes]:
+    for each in records:
+        row = {"id": each.id, "text": each.text, "label": each.label, "group": each.group}
+        yield f"{json.dumps(row | {'document': each.columns.get('document')} | more)}\n".encode()
+
+
+def _write_adapter(folder: Path, adapter: Adapter) -> None:
+    folder.mkdir(exist_ok=True)
+    write_atomically(folder / _PEFT_CONFIG, adapter.peft_config.encode())
+    write_atomically(folder / _PEFT_WEIGHTS, adapter.weights)

@@ -1,0 +1,107 @@
+"""Which rows calibrate the detectors, which are held back for validation, and which are trained on.
+
+No seed has a say, so runs on the same data can be compared.
+"""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, compress, islice, zip_longest
+
+from stealthrl.config.schema import Config
+from stealthrl.data.reader import cell_text
+from stealthrl.data.sources import derive_seed, is_source
+from stealthrl.errors import UserError
+from stealthrl.evaluation.wording import sentences
+from stealthrl.records import Record
+
+AreFlagged = Callable[[Sequence[Record]], Awaitable[list[bool]]]
+
+_DOCUMENTS_FOR_EACH_HELD_BACK = 10
+_SCREENED_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[Record]
+    validation: list[Record]
+
+
+def calibration_rows(records: Iterable[Record], config: Config) -> list[Record]:
+    human = {row.text: row for row in records if not is_source(row, config.data.human_sources)}
+    return _shuffled(human.values())[: config.calibration.max_rows]
+
+
+async def split_sources(sources: Sequence[Record], config: Config, are_flagged: AreFlagged) -> Split:
+    data = config.data
+    screen = are_flagged if data.flagged_only else None
+    validation = await _first(validation_pool(sources, config), config.validation.sources, screen)
+    documents, texts = set(map(_document, validation)), {source.text for source in validation}
+    training = [source for source in sources if _document(source) not in documents and source.text not in texts]
+    if data.max_words:
+        training = [part for source in training for part in in_parts(source, data.max_words)]
+    if screen or data.max_sources:
+        training = await _first(_shuffled(training), data.max_sources or len(training), screen)
+    if not training:
+        cause = "data.flagged_only is set, and no detector flags one" if screen else "validation holds back every text"
+        raise UserError(f"No source is left to train on: {cause}.")
+    return Split(training, validation)
+
+
+def validation_pool(sources: Sequence[Record], config: Config) -> list[Record]:
+    """The sources of a tenth of the documents, with the writer groups taking turns."""
+    if not config.validates:
+        return []
+    first_of_each = {_document(source): source for source in reversed(_shuffled(sources))}
+    candidates = _taking_turns(_shuffled(first_of_each.values()))
+    documents = set(map(_document, candidates[: len(candidates) // _DOCUMENTS_FOR_EACH_HELD_BACK]))
+    return _taking_turns(_shuffled(source for source in sources if _document(source) in documents))
+
+
+def in_parts(source: Record, max_words: int) -> list[Record]:
+    """The fewest runs of whole sentences that fit, as even as can be. A longer sentence is a part by itself."""
+    if len(source.text.split()) <= max_words or not (pieces := sentences(source.text)):
+        return [source]
+    parts = list(_packed(pieces, max_words))
+    for limit in range(len(source.text.split()) // len(parts), max_words):
+        if len(evener := list(_packed(pieces, limit))) == len(parts):
+            parts = evener
+            break
+    return [replace(source, id=f"{source.id}#{number}", text=text) for number, text in enumerate(parts, start=1)]
+
+
+def _packed(pieces: Sequence[str], limit: int) -> Iterator[str]:
+    part: list[str] = []
+    count = 0
+    for sentence in pieces:
+        if part and count + len(sentence.split()) > limit:
+            yield " ".join(part)
+            part, count = [], 0
+        part.append(sentence)
+        count += len(sentence.split())
+    yield " ".join(part)
+
+
+async def _first(candidates: Iterable[Record], count: int, screen: AreFlagged | None) -> list[Record]:
+    """Screens no more than it takes. A human source stays, flagged or not: it is there for its group."""
+    chosen: list[Record] = []
+    remaining = iter(candidates)
+    while len(chosen) < count and (batch := list(islice(remaining, _SCREENED_AT_ONCE))):
+        flags = await screen(batch) if screen else [True] * len(batch)
+        chosen += compress(batch, (flag or row.label == "human" for row, flag in zip(batch, flags, strict=True)))
+    return chosen[:count]
+
+
+def _taking_turns(sources: Iterable[Record]) -> list[Record]:
+    by_group: dict[str | None, list[Record]] = defaultdict(list)
+    for source in sources:
+        by_group[source.group].append(source)
+    return [source for source in chain.from_iterable(zip_longest(*by_group.values())) if source]
+
+
+def _shuffled(rows: Iterable[Record]) -> list[Record]:
+    return sorted(rows, key=lambda row: derive_seed(row.text))
+
+
+def _document(source: Record) -> str:
+    return cell_text(source.columns.get("document")) or source.text

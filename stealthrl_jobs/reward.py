@@ -1,0 +1,54 @@
+"""`stealthrl reward`: the reward's scorers in this process, without Ray."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from functools import partial
+
+from reward_serving.specs import reward_scorers
+from stealthrl.calibration import calibration_warnings, without_data
+from stealthrl.config.loading import load_config
+from stealthrl.data.reader import Row, group_of, parse_rows, text_of
+from stealthrl.errors import RunError, UserError
+from stealthrl.records import Pair, Record, Reward, Sample, ScoreFailure
+from stealthrl_jobs import preflight
+from stealthrl_jobs.console import emit, warn
+from stealthrl_jobs.policies import run_config, run_folder
+from stealthrl_jobs.score import load_here
+
+
+def reward(file: str, run: str | None, config_name: str | None, overrides: Sequence[str]) -> None:
+    """The file is one step, over which the composite reward is normalised. Rows with one source are one group."""
+    config = run_config(run, config_name, overrides) if run else load_config(config_name, overrides)
+    calibration = without_data(config)
+    if run:
+        stored = run_folder(run).read_calibration() or {}
+        calibration = {name: stored.get(name, calibrated) for name, calibrated in calibration.items()}
+    specs = reward_scorers(config)
+    if not specs:
+        raise UserError("No term of the reward has both a weight and a scorer.")
+    rows = list(parse_rows(file, config.data.encoding, partial(_row, file)))
+    for warning in [*preflight.ignored_keys(config), *calibration_warnings(config, calibration)]:
+        warn(warning)
+    scorers = load_here(specs, config)
+
+    from stealthrl.rewards.step_reward import step_rewards
+
+    with redirect_stdout(sys.stderr):
+        scores = scorers.score([Pair(source.text, text) for source, text, _ in rows])
+    samples = [Sample(source, text, own, cut_off) for (source, text, cut_off), own in zip(rows, scores, strict=True)]
+    rewards = step_rewards(config, samples, calibration)
+    for each in rewards:
+        emit({"reward": each.total, "terms": each.terms} if isinstance(each, Reward) else {"reward": None, "terms": {}})
+    failed = [(s.source, r) for s, r in zip(samples, rewards, strict=True) if isinstance(r, ScoreFailure)]
+    if failed:
+        source, failure = failed[0]
+        raise RunError(f"{len(failed)} of the rewards are null. The first: {source.origin}. {failure.reason}")
+
+
+def _row(file: str, row: Row, line: int) -> tuple[Record, str, bool]:
+    """A source, its rewrite, and whether that was cut off, which a row of a run's samples.jsonl says."""
+    if not (source := text_of(row, "source")).strip():
+        raise ValueError("the source is empty")
+    record = Record(str(line), source, group=group_of(row), origin=f"{file}, line {line}")
+    return record, text_of(row), row.get("finish_reason") == "length"
