@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from stealthrl.errors import RunError, UserError
-from stealthrl_jobs import cli_serve
+from stealthrl_jobs import cli_serve, cli_sweep
 from stealthrl_jobs.console import quiet_libraries, say
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.options import Address, ConfigName, Detectors, File, Out, Overrides, Resume
@@ -46,6 +48,9 @@ def train(
     from stealthrl_jobs.train import train
 
     train(config, overrides or [], data or [], out, resume, dry_run)
+
+
+app.command()(cli_sweep.sweep)
 
 
 @app.command()
@@ -189,10 +194,17 @@ def pull(config: ConfigName = None, overrides: Overrides = None) -> None:
 
 
 def main() -> None:
+    with exit_statuses():
+        app()
+
+
+@contextmanager
+def exit_statuses() -> Iterator[None]:
+    """Turns what ends a command early into a line and a status."""
     quiet_libraries()
     raise_on_signals()
     try:
-        app()
+        yield
     except (UserError, RunError) as error:
         say(f"Error: {error}", "red")
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -8,11 +8,13 @@ from typing import NoReturn
 from reward_serving.specs import judge_spec, reward_scorers
 from stealthrl.config.loading import load_config, preset_names
 from stealthrl.luggage import locate
+from stealthrl.sweeps.definition import sweep_names
 from stealthrl_jobs.lineup import EvaluationRequest, Lineup
 from stealthrl_jobs.mirror import refuse_credentials
 from stealthrl_jobs.policies import load_policy
 from stealthrl_jobs.preflight import policy_model
 from stealthrl_jobs.submit import submit
+from stealthrl_jobs.sweep import SweepRequest
 
 
 def train(
@@ -21,6 +23,17 @@ def train(
     refuse_credentials(out or "")
     config = load_config(config_name, overrides)
     sys.exit(submit(address, [*_config_file(config_name), *data], [policy_model(config)], reward_scorers(config)))
+
+
+def sweep(address: str, request: SweepRequest) -> NoReturn:
+    refuse_credentials(request.out or "")
+    if request.resume:  # Its arms may be known only on the head. What the base names travels all the same.
+        request = replace(request, variations=[*request.variations, "seed=0"])
+    configs = [arm.config for arm in request.load().arms]
+    named = [name for name in (request.name, request.config_name) if name not in sweep_names()]
+    files = [file for name in named for file in _config_file(name)]
+    scorers = [scorer for config in configs for scorer in reward_scorers(config)]
+    sys.exit(submit(address, [*files, *request.data], [policy_model(config) for config in configs], scorers))
 
 
 def paraphrase(

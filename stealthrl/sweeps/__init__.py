@@ -1,0 +1,1 @@
+"""Sweeps: what one is, its folder, and the report that sets its runs side by side."""

@@ -1,0 +1,112 @@
+"""The files of a sweep. How far it has got is read from its run folders alone."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from stealthrl.config.schema import Config
+from stealthrl.config.yaml_text import parse_yaml
+from stealthrl.errors import UserError
+from stealthrl.files import digest, read_text, write_atomically
+from stealthrl.luggage import locate
+from stealthrl.sweeps.arms import Sweep
+from stealthrl.training.checkpoints import list_checkpoints
+from stealthrl.training.run_folder import RunFolder
+
+_MAX_RECORD_BYTES = 2**27
+_MAX_FOLDER_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class Run:
+    """One arm with one seed."""
+
+    arm: str
+    config: Config
+    folder: RunFolder
+    log: Path  # What it printed.
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}, seed {self.config.seed}"
+
+    def metric_rows(self) -> list[dict[str, float]]:
+        return self.folder.metric_rows() if self.folder.metrics.exists() else []
+
+    def saved_step(self) -> int:
+        checkpoints = list_checkpoints(self.folder.checkpoints)
+        return int(checkpoints[-1].stem.removeprefix("step-")) if checkpoints else 0
+
+    def is_finished(self) -> bool:
+        """A run writes its report last, so one that was killed in its last step has none, or an earlier one."""
+        folder, last_step = self.folder, self.config.trainer.max_steps
+        if not folder.report.exists() or len(self.metric_rows()) < last_step:
+            return False
+        is_saved = self.saved_step() in (last_step, 0)  # With none, the user has cleared the checkpoints away.
+        return is_saved and folder.report.stat().st_mtime >= folder.metrics.stat().st_mtime
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.data = path / "data"
+        self.logs = path / "logs"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+
+    def write_inputs(self, sweep: Sweep, data: Sequence[str]) -> None:
+        """The data is copied, so that a run that starts days later trains on the same rows as the first."""
+        if not self.config.exists():
+            for number, name in enumerate(data, start=1):
+                self.data.mkdir(exist_ok=True)
+                with locate(name).open("rb") as file:
+                    write_atomically(self.data / f"{number:04d}-{_plain(Path(name).name)}", file)
+        record = yaml.safe_dump(sweep.model_dump(mode="json"), sort_keys=False, allow_unicode=True, width=120)
+        write_atomically(self.config, record.encode())
+
+    def read_sweep(self) -> Sweep:
+        values = parse_yaml(read_text(str(self.config), _MAX_RECORD_BYTES, "utf-8"), str(self.config))
+        if not isinstance(values, dict) or "arms" not in values:
+            raise UserError(f"{self.path} is not the folder of a sweep.")
+        try:
+            return Sweep.model_validate(values)
+        except ValidationError as error:
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise UserError(f"{self.config} is damaged, or from a later StealthRL: see its '{key}'.") from None
+
+    def data_files(self) -> list[str]:
+        return [str(path) for path in sorted(self.data.glob("[0-9]*"))]
+
+    def check_same_data(self, data: Sequence[str]) -> None:
+        stored, given = ([digest([locate(name)]) for name in names] for names in (self.data_files(), data))
+        if stored != given:
+            raise UserError("Cannot resume with other data. Leave out --data to go on with the sweep's own.")
+
+    def runs(self, sweep: Sweep) -> list[Run]:
+        """Seed by seed, so that a sweep that is cut short has tried every arm."""
+        folders: dict[str, str] = {}
+        for arm in sweep.arms:
+            folder = _plain(arm.name)
+            while folder in folders.values():
+                folder += f"-{len(folders) + 1}"
+            folders[arm.name] = folder
+        turns = [(turn, arm, seed) for arm in sweep.arms for turn, seed in enumerate(arm.seeds)]
+        return [
+            Run(
+                arm.name,
+                arm.config.model_copy(update={"seed": seed}),
+                RunFolder(self.path / "runs" / folders[arm.name] / f"seed-{seed}"),
+                self.logs / f"{folders[arm.name]}-seed-{seed}.txt",
+            )
+            for _, arm, seed in sorted(turns, key=lambda turn: turn[0])
+        ]
+
+
+def _plain(name: str) -> str:
+    """One part of a path that needs no quotes, also where file names ignore case."""
+    return re.sub(r"[^a-z0-9_.]+", "-", name.lower())[:_MAX_FOLDER_CHARACTERS].strip(".-") or "arm"

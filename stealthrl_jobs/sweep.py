@@ -1,0 +1,138 @@
+"""`stealthrl sweep`. Every arm is checked as `train` would check it, before any of them starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import yaml
+
+from stealthrl.config.schema import ACTORS
+from stealthrl.errors import RunError, UserError
+from stealthrl.luggage import locate
+from stealthrl.sweeps.arms import Sweep, blaming, differing_settings, load_sweep, setup_warnings
+from stealthrl.sweeps.folder import Run, SweepFolder
+from stealthrl_jobs.console import say, warn
+from stealthrl_jobs.destination import Destination
+from stealthrl_jobs.job import in_job
+from stealthrl_jobs.plan import Plan
+from stealthrl_jobs.signals import signals_ignored
+from stealthrl_jobs.train import check_run
+
+
+@dataclass(frozen=True)
+class SweepRequest:
+    name: str | None = None
+    variations: Sequence[str] = ()
+    config_name: str | None = None
+    overrides: Sequence[str] = ()
+    data: Sequence[str] = ()
+    out: str | None = None
+    resume: bool = False
+    dry_run: bool = False
+    parallel: int = 1
+
+    def load(self, stored: Sweep | None = None) -> Sweep:
+        return load_sweep(self.name, self.variations, self.config_name, self.overrides, stored)
+
+
+def sweep(request: SweepRequest) -> None:
+    if request.parallel > 1 and not in_job():
+        raise UserError("--parallel needs a cluster, with --address. On one machine, each run takes all the cores.")
+    destination = Destination(request.out, request.resume)
+    folder = SweepFolder(destination.folder.absolute())
+    wanted = request.load(folder.read_sweep() if request.resume else None)
+    if absent := next((name for name in request.data if not locate(name).is_file()), None):
+        raise UserError(f"Cannot read {absent}: there is no such file, or it is a pipe or a folder.")
+    if request.resume and request.data:
+        folder.check_same_data(request.data)
+    for run in folder.runs(wanted):
+        if run.saved_step() > run.config.trainer.max_steps:
+            raise UserError(f"Run '{run.name}' is at step {run.saved_step()} already, which is past trainer.max_steps.")
+
+    plans = _check_arms(wanted, request, request.data or folder.data_files())
+    if request.dry_run:
+        _describe(wanted, folder, plans)
+        return
+    pinned = [arm.model_copy(update={"config": plans[arm.name].config}) for arm in wanted.arms]
+    wanted = wanted.model_copy(update={"arms": pinned})
+    with destination.claimed():
+        folder.write_inputs(wanted, request.data)
+        destination.publish()
+        _run(wanted, folder, destination, next(iter(plans.values())), request.parallel)
+
+
+def _check_arms(wanted: Sweep, request: SweepRequest, data: Sequence[str]) -> dict[str, Plan]:
+    plans, arms_by_warning = {}, dict[str, list[str]]()
+    for arm in wanted.arms:
+        with blaming(arm.name):
+            plans[arm.name], warnings = check_run(arm.config, data, request.dry_run)
+            _check_room(plans[arm.name], request.parallel)
+        for warning in warnings:
+            arms_by_warning.setdefault(warning, []).append(arm.name)
+    for warning, arms in arms_by_warning.items():
+        warn(warning if len(arms) == len(plans) else f"In {', '.join(map(repr, arms))}: {warning}")
+    for warning in setup_warnings(wanted, request.overrides):
+        warn(warning)
+    return plans
+
+
+def _check_room(plan: Plan, parallel: int) -> None:
+    """Runs that each got only some of their actors would wait for each other. Scorers they share."""
+    actors = {
+        name: replace(each, replicas=each.replicas * parallel)
+        for name, each in plan.allocations.items()
+        if name in ACTORS
+    }
+    try:
+        replace(plan, allocations=plan.allocations | actors).check_placement()
+    except UserError as error:
+        raise UserError(f"{parallel} runs at once do not fit. {error}") from None
+
+
+def _describe(wanted: Sweep, folder: SweepFolder, plans: Mapping[str, Plan]) -> None:
+    settings, runs = differing_settings(wanted.arms), folder.runs(wanted)
+    arms = {arm.name: {"seeds": list(arm.seeds), **settings[arm.name]} for arm in wanted.arms}
+    print(yaml.safe_dump(arms, sort_keys=False, allow_unicode=True, width=120))
+    waiting = [run for run in runs if not run.is_finished()]
+    steps = sum(run.config.trainer.max_steps - run.saved_step() for run in waiting)
+    print(f"# To do: {len(waiting)} of {len(runs)} runs, {steps} steps in all. The largest of them:")
+    largest = max(plans.values(), key=lambda plan: sum(a.memory_gib * a.needed for a in plan.allocations.values()))
+    print(*(f"# {line}" for line in largest.describe()), sep="\n")
+
+
+def _run(wanted: Sweep, folder: SweepFolder, destination: Destination, plan: Plan, parallel: int) -> None:
+    from stealthrl.sweeps.report import write_report
+
+    runs, failures = folder.runs(wanted), dict[str, str]()
+    waiting = [run for run in runs if not run.is_finished()]
+    say(f"Sweeping in {destination.name}: {len(waiting)} of {len(runs)} runs are to do.")
+
+    def on_end(run: Run, failure: str | None) -> None:
+        if failure:
+            failures[run.name] = failure
+            warn(f"Run '{run.name}' failed. The others go on.")
+        if run is not waiting[-1]:  # Kept current, for those who look in and for a sweep that is killed.
+            write_report(folder, wanted, failures)
+            destination.try_to_publish()
+
+    to_go_on = f"To go on, repeat the command with --resume --out {destination.name}"
+    try:
+        if waiting:
+            folder.logs.mkdir(exist_ok=True)
+            with plan.ray(logs=folder.logs):
+                from stealthrl_jobs.sweep_trials import run_trials
+
+                run_trials(waiting, folder.data_files(), destination, parallel, on_end)
+    except BaseException:
+        say(f"{sum(run.is_finished() for run in runs)} of {len(runs)} runs are finished. {to_go_on}")
+        raise
+    finally:
+        with signals_ignored():
+            destination.try_to_publish()  # Before the report: a stopped job may have only seconds left.
+            say(write_report(folder, wanted, failures)["finding"])
+            destination.publish()
+        if how_to_fetch := destination.how_to_fetch():
+            say(how_to_fetch)
+        say(f"Report: {folder.report}", "bold green")
+    if failures:
+        name, reason = next(iter(failures.items()))
+        raise RunError(f"{len(failures)} of {len(runs)} runs failed, the first being '{name}'. {reason}\n{to_go_on}")
