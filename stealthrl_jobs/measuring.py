@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from reward_serving.specs import ScorerSpec, judge_spec, quality_spec, semantic_spec
+from stealthrl.calibration import ai_probability
 from stealthrl.data.sources import derive_seed
 from stealthrl.evaluation.inputs import Inputs
 from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Method
 from stealthrl.evaluation.wording import copy_rate, with_homoglyphs
 from stealthrl.records import Measures, Pair
-from stealthrl.calibration import ai_probability
+from stealthrl.rewriting import Rewrite
 from stealthrl_jobs.lineup import BEST_OF_N, HOMOGLYPH, Lineup
-from stealthrl_jobs.workbench import Rewrite, Workbench
+from stealthrl_jobs.workbench import Workbench
 
 Rewrites = dict[str, dict[int, str]]  # By method, then by the row of their source.
 

@@ -12,6 +12,7 @@ from stealthrl.data.reader import read_records
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, write_atomically
 from stealthrl.records import Adapter, Prompt, Record
+from stealthrl.rewriting import rewrite
 from stealthrl.training.resume import check_same_config
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import emit, say, warn
@@ -97,15 +98,5 @@ async def _rewrite(
     size = _TEXTS_PER_ACTOR * allocation.replicas
     for start in range(0, len(records), size):
         prompts = rewrite_prompts(records[start : start + size], config.seed)
-        keep(
-            [
-                {
-                    "id": group.source.id,
-                    "source": group.source.text,
-                    "text": one.text,
-                    "finish_reason": one.finish_reason,
-                }
-                for group in await pool.sample_on_all(prompts, adapter)
-                for one in group.completions
-            ]
-        )
+        made = await rewrite(pool.sample_on_all, prompts, adapter, config.rollout.part_words)
+        keep([{"id": p.source.id, "source": p.source.text, **one} for p, (one,) in zip(prompts, made, strict=True)])

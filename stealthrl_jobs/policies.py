@@ -33,7 +33,10 @@ class Policy:
     def identity(self) -> str:
         """All that decides a rewrite, but its source and its seed."""
         model = self.config.model
-        sampling = self.config.rollout.model_dump(include={"prompt", "system_prompt", "temperature", "max_new_tokens"})
+        keys = {"prompt", "system_prompt", "temperature", "max_new_tokens"}
+        sampling = self.config.rollout.model_dump(
+            include=keys | {"part_words"} if self.config.rollout.part_words else keys
+        )
         return repr((self.config.revisions[model.name], model.dtype, sampling, self.adapter and self.adapter.id))
 
 

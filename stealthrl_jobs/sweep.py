@@ -15,7 +15,7 @@ from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.plan import Plan
 from stealthrl_jobs.signals import signals_ignored
-from stealthrl_jobs.train import check_run
+from stealthrl_jobs.train import checked, plan_run, read_inputs, run_warnings
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,10 @@ def _check_arms(wanted: Sweep, request: SweepRequest, data: Sequence[str]) -> di
     plans, arms_by_warning = {}, dict[str, list[str]]()
     for arm in wanted.arms:
         with blaming(arm.name):
-            plans[arm.name], warnings = check_run(arm.config, data, request.dry_run)
+            inputs = read_inputs(arm.config, data)
+            plans[arm.name] = checked(plan_run(arm.config, inputs), inputs, request.dry_run)
             _check_room(plans[arm.name], request.parallel)
-        for warning in warnings:
+        for warning in run_warnings(arm.config, inputs):
             arms_by_warning.setdefault(warning, []).append(arm.name)
     for warning, arms in arms_by_warning.items():
         warn(warning if len(arms) == len(plans) else f"In {', '.join(map(repr, arms))}: {warning}")

@@ -3,12 +3,19 @@
 import json
 import os
 import sys
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
+from stealthrl.config.loading import load_config
+from stealthrl.config.schema import Config
+from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import lifeline
 from stealthrl_jobs.cli import exit_statuses
+from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.job import in_job, join_cluster
 from stealthrl_jobs.signals import raise_on_signals
+from stealthrl_jobs.train import open_run, plan_run, read_inputs
 
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
@@ -20,9 +27,20 @@ def main(scratch: str, config_file: str, out: str, *data: str) -> None:
             _join_as_a_job_of_its_own(Path(config_file).stem)
         else:
             _join_embedded_ray()
-        from stealthrl_jobs.train import train_for_sweep
+        _train(load_config(config_file), data, RunFolder(Path(out)))
 
-        train_for_sweep(config_file, data, Path(out))
+
+def _train(config: Config, data: Sequence[str], folder: RunFolder) -> None:
+    """The sweep has checked this config, and given its warnings."""
+    from stealthrl_jobs.training_session import run_session
+
+    started_at, inputs = time.monotonic(), read_inputs(config, data)
+    if not folder.config.exists():  # So that it is resumed from here on, wherever it is cut short.
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.write_inputs(config, inputs.sources, inputs.human_rows)
+    destination = Destination(str(folder.path), resume=True)
+    with destination.claimed():
+        run_session(plan_run(config, inputs), destination, open_run(config, inputs, destination), started_at)
 
 
 def _join_as_a_job_of_its_own(name: str) -> None:

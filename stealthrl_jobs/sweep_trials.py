@@ -167,7 +167,9 @@ class _Watcher(tune.Callback):
         run = self._runs[trial.config["run"]]
         last_line = self._under_way.pop(run.name, "")
         has_said_why = last_line.startswith("Error: ")
-        self._on_end(run, last_line.removeprefix("Error: ") if has_said_why else f"It was lost. See logs/{run.log.name}.")
+        self._on_end(
+            run, last_line.removeprefix("Error: ") if has_said_why else f"It was lost. See logs/{run.log.name}."
+        )
 
     def relay(self) -> None:
         for name in self._under_way:

@@ -1,8 +1,8 @@
 """`stealthrl train`. The quick checks come first, before Torch or Ray is imported."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from reward_serving.specs import reward_scorers
 from stealthrl.calibration import calibration_warnings, rows_needed, without_data
@@ -15,10 +15,17 @@ from stealthrl.errors import UserError
 from stealthrl.records import Record
 from stealthrl.training.resume import check_same_sources, resumed_config
 from stealthrl.training.run_folder import RunFolder
+from stealthrl.training.state import TrainingState
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import say, warn
 from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.plan import Plan, make_plan
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sources: list[Record]
+    human_rows: list[Record]  # Those that calibrate.
 
 
 def train(
@@ -28,54 +35,71 @@ def train(
     destination = Destination(out, resume)
     folder = RunFolder(destination.folder)
     config = resumed_config(folder.config, config_name, overrides) if resume else load_config(config_name, overrides)
-    sources, human_rows = _inputs(config, data, folder if resume else None)
-    scorers = reward_scorers(config)
-    if not scorers:
-        raise UserError("No term of the reward has both a weight and a scorer, so there is nothing to learn.")
-    preflight.check_quickly(scorers, sources)
-    preflight.check_training(config, sources)
-    plan = make_plan(config, ACTORS, scorers)
+    inputs = read_inputs(config, data, folder if resume else None)
+    plan = plan_run(config, inputs)
     if dry_run:
-        print(dump_config(config), f"# {len(sources)} sources.", *(f"# {line}" for line in plan.describe()), sep="\n")
-    plan.check()
-    if not dry_run:
-        plan = replace(plan, config=preflight.prepare(config, scorers, sources))
-    for warning in preflight.training_warnings(config, sources):
+        print(dump_config(config), f"# {len(inputs.sources)} sources.", *(f"# {x}" for x in plan.describe()), sep="\n")
+    plan = checked(plan, inputs, dry_run)
+    for warning in run_warnings(config, inputs):
         warn(warning)
-    if len(human_rows) < rows_needed(config.calibration.target_fpr):
-        for warning in calibration_warnings(config, without_data(config)):
-            warn(warning)
     if not dry_run:
         with destination.claimed():
-            _run(plan, sources, human_rows, destination, started_at)
+            _run(plan, open_run(plan.config, inputs, destination), destination, started_at)
 
 
-def _inputs(config: Config, data: Sequence[str], resumed: RunFolder | None) -> tuple[list[Record], list[Record]]:
-    """The sources, and the human rows that calibrate. A resumed run keeps those that it began with."""
+def read_inputs(config: Config, data: Sequence[str], resumed: RunFolder | None = None) -> Inputs:
+    """A resumed run keeps those that it began with."""
     if resumed and not data:
-        return resumed.read_sources(), resumed.read_human_rows()
+        return Inputs(resumed.read_sources(), resumed.read_human_rows())
     if not data and not config.data.allow_sample:
         raise UserError("This config needs --data: the bundled sample is too small for it.")
     records = [record for name in data for record in read_records(name, config.data.encoding)]
     sources = select_sources(records or read_records(SAMPLE, "utf-8"), config.data.human_sources)
     if resumed:
         check_same_sources(resumed.read_sources(), sources)
-        return sources, resumed.read_human_rows()
-    return sources, calibration_rows(records, config)
+        return Inputs(sources, resumed.read_human_rows())
+    return Inputs(sources, calibration_rows(records, config))
 
 
-def _run(
-    plan: Plan, sources: list[Record], human_rows: list[Record], destination: Destination, started_at: float
-) -> None:
+def plan_run(config: Config, inputs: Inputs) -> Plan:
+    scorers = reward_scorers(config)
+    if not scorers:
+        raise UserError("No term of the reward has both a weight and a scorer, so there is nothing to learn.")
+    preflight.check_quickly(scorers, inputs.sources)
+    preflight.check_training(config, inputs.sources)
+    return make_plan(config, ACTORS, scorers)
+
+
+def checked(plan: Plan, inputs: Inputs, dry_run: bool) -> Plan:
+    """Unless this is a dry run, its models are then pinned and downloaded."""
+    plan.check()
+    if dry_run:
+        return plan
+    return replace(plan, config=preflight.prepare(plan.config, reward_scorers(plan.config), inputs.sources))
+
+
+def run_warnings(config: Config, inputs: Inputs) -> Iterator[str]:
+    yield from preflight.training_warnings(config, inputs.sources)
+    if len(inputs.human_rows) < rows_needed(config.calibration.target_fpr):
+        yield from calibration_warnings(config, without_data(config))
+
+
+def open_run(config: Config, inputs: Inputs, destination: Destination) -> TrainingState | None:
+    """Writes the run's inputs, and returns the state to go on from."""
     folder = RunFolder(destination.folder)
     state = folder.latest_state()
     if state is None and folder.adapter.exists():
         raise UserError(f"{destination.name} has an adapter but no checkpoint to go on from. Choose another --out.")
-    if state and state.step > plan.config.trainer.max_steps:
+    if state and state.step > config.trainer.max_steps:
         raise UserError(f"The run is at step {state.step} already, which is past trainer.max_steps.")
-    folder.write_inputs(plan.config, sources, human_rows)
+    folder.write_inputs(config, inputs.sources, inputs.human_rows)
     destination.publish()
     say(f"Resuming {destination.name} after step {state.step}." if state else f"Starting a run in {destination.name}.")
+    return state
+
+
+def _run(plan: Plan, state: TrainingState | None, destination: Destination, started_at: float) -> None:
+    folder = RunFolder(destination.folder)
     try:
         with plan.ray(logs=folder.path / "logs"):
             from stealthrl_jobs.training_session import run_session

@@ -48,7 +48,7 @@ async def _train(plan: Plan, services: list[Service], state: TrainingState | Non
     sources = groundwork.split.training
     say(f"Training {config.model.name} on {len(sources)} sources, sampling with {engine}.")
 
-    validator = Validator(config, groundwork, sampler, scorer, detectors)
+    validator = Validator(config, groundwork, sampler.sample_on_all, scorer, detectors)
     parts = Parts(sampler, scorer, reference, learner, groundwork.calibration, validator)
     recorder.begin()
     try:

@@ -13,6 +13,7 @@ from stealthrl.errors import RunError, UserError
 from stealthrl.evaluation.kept import Kept, key_of
 from stealthrl.files import write_atomically
 from stealthrl.records import Measures, Pair, Prompt, Record, ScoreFailure
+from stealthrl.rewriting import Rewrite, rewrite
 from stealthrl_jobs.console import say
 from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.job import in_job
@@ -27,8 +28,6 @@ KEPT = "kept"
 
 _SAMPLES_PER_ACTOR = 48
 _NEWS_S = 30.0
-
-Rewrite = dict[str, Any]  # `text` and `finish_reason`.
 
 
 class Workbench(ExitStack):
@@ -115,13 +114,12 @@ class Workbench(ExitStack):
             samples = max(len(keys) for _, keys in items)
             size = max(1, _SAMPLES_PER_ACTOR // samples) * plan.allocations["rollout"].replicas
             for batch in (items[start : start + size] for start in range(0, len(items), size)):
-                groups = await pool.sample_on_all(
-                    [Prompt(source, tuple(keys)) for source, keys in batch], policy.adapter
-                )
+                prompts = [Prompt(source, tuple(keys)) for source, keys in batch]
+                groups = await rewrite(pool.sample_on_all, prompts, policy.adapter, policy.config.rollout.part_words)
                 made = {
-                    key: {"text": one.text, "finish_reason": one.finish_reason}
+                    key: one
                     for (_, keys), group in zip(batch, groups, strict=True)
-                    for key, one in zip(keys.values(), group.completions, strict=True)
+                    for key, one in zip(keys.values(), group, strict=True)
                 }
                 self._rewrites.add(made)
                 self._tell("Rewrites", done := done + len(made), total)

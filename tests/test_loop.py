@@ -7,7 +7,8 @@ import safetensors.torch
 
 from stealthrl.data.sources import PromptSchedule
 from stealthrl.records import ScoreFailure
-from stealthrl.training import advantages, loop
+from stealthrl.training import advantages
+from stealthrl.training.advantages import group_advantages
 from stealthrl.training.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
 from tests import tiny
 from tests.local_parts import SOURCES, LocalParts
@@ -23,9 +24,7 @@ def mean_reward(results):
 
 @pytest.mark.parametrize(("sign", "staleness"), [(1, 0), (1, 1), (-1, 0)])
 def test_a_tiny_policy_learns_unless_the_advantage_is_flipped(policy, monkeypatch, sign, staleness):
-    monkeypatch.setattr(
-        loop, "group_advantages", lambda *given: [sign * a for a in advantages.group_advantages(*given)]
-    )
+    monkeypatch.setattr(advantages, "group_advantages", lambda *given: [sign * a for a in group_advantages(*given)])
     config = tiny.config(policy, "trainer.max_steps=40", "rollout.group_size=8", f"trainer.max_staleness={staleness}")
     results = LocalParts(config, share_of_e).train()
     before, after = mean_reward(results[:10]), mean_reward(results[-10:])

@@ -6,16 +6,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stealthrl.calibration import without_data
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import QualityConfig
 from stealthrl.errors import RunError
 from stealthrl.evaluation import metrics
-from stealthrl.records import Record, ScoreFailure
+from stealthrl.records import Record, Sample, ScoreFailure
 from stealthrl.rewards import CompositeReward, QualityReward, compute_fairness_proxy, compute_group_fpr_gap
 from stealthrl.rewards.quality_reward import quality_score
 from stealthrl.rewards.step_reward import step_rewards
 from stealthrl.training import discounted_returns
-from stealthrl.training.advantages import group_advantages, token_advantages
+from stealthrl.training.advantages import group_advantages, step_advantages, token_advantages
 
 D, S, Q, GROUPS = [0.8, 0.3, 0.9, 0.2], [0.95, 0.92, 0.85, 1.0], [0.9, 0.7, 0.85, 0.8], [1, 0, 1, 0]
 WORKED_REWARDS = pytest.approx([-0.1219, 0.9119, -1.0516, 1.9966], abs=1e-4)
@@ -122,8 +123,38 @@ def test_advantages_are_centred_and_bounded(rewards):
     assert max(map(abs, advantages)) <= len(rewards) ** 0.5
 
 
-CONFIG = load_config(None, ["reward.detectors=[python:some:detector]", "quality.quality_balance=0"])
+def advantages(*overrides, step=2, writers=(None, None, None)):
+    return step_advantages(load_config(None, overrides), step, [[0, 1], [0, 3], [2, 2]], writers)
+
+
+def test_scaling_by_the_step_keeps_the_groups_in_proportion():
+    small, large, flat = advantages("trainer.scale_advantages=step")
+    assert large == pytest.approx([3 * each for each in small]) and flat == [0, 0]
+    assert np.std([*small, *large], ddof=1) == pytest.approx(1)
+
+
+def test_flat_groups_can_be_left_out():
+    assert advantages("trainer.drop_flat_groups=true") == [*advantages()[:2], [None, None]]
+
+
+def test_a_warm_start_learns_from_the_best_of_each_group_alone():
+    assert advantages("trainer.warm_start_steps=2") == [[None, 1], [None, 1], [None, None]]
+    assert advantages("trainer.warm_start_steps=1") == advantages()
+
+
+def test_the_weight_of_esl_groups_survives_normalising():
+    esl, native, _ = advantages("reward.fairness_weight=0.5", writers=("esl", "native", None))
+    assert esl == pytest.approx([1.5 * each for each in native], abs=1e-4)
+
+
+COMPOSITE = ["reward.mode=composite", "validation.sources=0"]
+CONFIG = load_config(None, [*COMPOSITE, "reward.detectors=[python:some:detector]", "quality.quality_balance=0"])
 SOURCES = [Record("1", "source", group="esl" if group else "native") for group in GROUPS]
+
+
+def rewards_of(config, sources, scores):
+    samples = [Sample(source, "text", own) for source, own in zip(sources, scores, strict=True)]
+    return step_rewards(config, samples, without_data(config))
 
 
 def raw_scores(d, s, q):
@@ -137,7 +168,7 @@ def raw_scores(d, s, q):
 def test_a_failed_score_changes_no_other_reward():
     scores = [raw_scores(*row) for row in zip(D, S, Q, strict=True)]
     failed = scores[0] | {"semantic": ScoreFailure("out of memory")}
-    failure, *rewards = step_rewards(CONFIG, [SOURCES[0], *SOURCES], [failed, *scores])
+    failure, *rewards = rewards_of(CONFIG, [SOURCES[0], *SOURCES], [failed, *scores])
     assert failure == ScoreFailure("semantic: out of memory")
     assert [reward.total for reward in rewards] == WORKED_REWARDS
 
@@ -146,18 +177,18 @@ def test_a_scorer_that_always_fails_stops_the_run():
     scores = [raw_scores(0.5, 1, 1) | {"semantic": ScoreFailure("broken")}] * 3
     too_short = raw_scores(0.5, 1, 1) | {"semantic": None}
     with pytest.raises(RunError, match="'semantic' failed on every text of a step. broken"):
-        step_rewards(CONFIG, SOURCES, [*scores, too_short])
+        rewards_of(CONFIG, SOURCES, [*scores, too_short])
 
 
 def test_too_short_is_the_worst_outcome_and_no_failure():
     short = raw_scores(0.1, 1, 1) | {"python:some:detector": None}
-    worst, other = step_rewards(CONFIG, SOURCES[1:2] * 2, [short, raw_scores(0.99, 0.5, 0.5)])
+    worst, other = rewards_of(CONFIG, SOURCES[1:2] * 2, [short, raw_scores(0.99, 0.5, 0.5)])
     assert (worst.terms["detector"], worst.terms["semantic"], worst.terms["quality"]) == (1, 0, 0)
     assert worst.total < other.total
 
 
 def test_detectors_are_weighed_as_probabilities():
     detectors = "[{name: python:a:f, weight: 3}, {name: fast-detectgpt, sigmoid_centre: 2, sigmoid_scale: 0.5}]"
-    config = load_config(None, [f"reward.detectors={detectors}"])
-    (reward,) = step_rewards(config, SOURCES[:1], [{"python:a:f": {"score": 0}, "fast-detectgpt": {"score": 2.5}}])
+    config = load_config(None, [*COMPOSITE, f"reward.detectors={detectors}"])
+    (reward,) = rewards_of(config, SOURCES[:1], [{"python:a:f": {"score": 0}, "fast-detectgpt": {"score": 2.5}}])
     assert reward.terms["detector"] == pytest.approx((3 * 0.5 + 1 / (1 + math.exp(-1))) / 4)

@@ -69,7 +69,11 @@ def test_means_and_spreads_are_of_finished_runs_at_their_last_step(tmp_path):
 @pytest.mark.parametrize(
     ("shares", "flagged", "finding"),
     [
-        ({"a": [0.2], "b": [0.4]}, 20, r"'b' ends highest, with 40% .*\(20% strict\), from 5% .*cannot tell it from 'a'"),
+        (
+            {"a": [0.2], "b": [0.4]},
+            20,
+            r"'b' ends highest, with 40% .*\(20% strict\), from 5% .*cannot tell it from 'a'",
+        ),
         ({"a": [0.2], "b": [0.4]}, 500, "No other arm's interval"),
         ({"a": [0.2, 0.2], "b": [0.1, 0.7]}, 500, "cannot tell it from 'a'"),
         ({"a": [0.0], "b": [0.0]}, 20, "No arm leads"),

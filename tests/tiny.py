@@ -107,6 +107,8 @@ def settings(model: str) -> list[str]:
         "rollout={engine: transformers, system_prompt: null, prompt: 'Reword: {text}'}",
         "rollout={group_size: 4, max_new_tokens: 12}",
         "trainer={groups_per_step: 2, learning_rate: 0.01}",
+        "reward.mode=composite",
+        "validation.sources=0",
     ]
 
 

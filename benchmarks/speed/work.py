@@ -1,22 +1,16 @@
 """What the trainers that run without Ray have in common: the options of `stealthrl train`, and its log."""
 
 import json
-from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import torch
 import typer
 
-from reward_serving.requests import requests_for
-from reward_serving.scorers.scorer import Scorer
-from reward_serving.specs import reward_scorers
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import SAMPLE, read_records
 from stealthrl.data.sources import PromptSchedule, select_sources
-from stealthrl.records import Pair, Score
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -57,7 +57,6 @@ class DataConfig(Section):
     human_sources: bool = True
     allow_sample: bool = True
     encoding: str | None = None
-    max_words: Annotated[int, Field(ge=20)] | None = None
     flagged_only: bool = False
     max_sources: PositiveInt | None = None
 
@@ -73,6 +72,7 @@ class RolloutConfig(Section):
     group_size: Annotated[int, Field(ge=2, le=1024)] = 8
     max_new_tokens: PositiveInt = 192
     max_prompt_tokens: PositiveInt = 1024
+    part_words: Annotated[int, Field(ge=20)] | None = None
 
     @field_validator("prompt")
     @classmethod

@@ -4,15 +4,15 @@ No seed has a say, so runs on the same data can be compared.
 """
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain, compress, islice, zip_longest
 
 from stealthrl.config.schema import Config
+from stealthrl.data.parts import in_parts
 from stealthrl.data.reader import cell_text
 from stealthrl.data.sources import derive_seed, is_source
 from stealthrl.errors import UserError
-from stealthrl.evaluation.wording import sentences
 from stealthrl.records import Record
 
 AreFlagged = Callable[[Sequence[Record]], Awaitable[list[bool]]]
@@ -38,8 +38,7 @@ async def split_sources(sources: Sequence[Record], config: Config, are_flagged: 
     validation = await _first(validation_pool(sources, config), config.validation.sources, screen)
     documents, texts = set(map(_document, validation)), {source.text for source in validation}
     training = [source for source in sources if _document(source) not in documents and source.text not in texts]
-    if data.max_words:
-        training = [part for source in training for part in in_parts(source, data.max_words)]
+    training = [part for source in training for part in in_parts(source, config.rollout.part_words)]
     if screen or data.max_sources:
         training = await _first(_shuffled(training), data.max_sources or len(training), screen)
     if not training:
@@ -56,30 +55,6 @@ def validation_pool(sources: Sequence[Record], config: Config) -> list[Record]:
     candidates = _taking_turns(_shuffled(first_of_each.values()))
     documents = set(map(_document, candidates[: len(candidates) // _DOCUMENTS_FOR_EACH_HELD_BACK]))
     return _taking_turns(_shuffled(source for source in sources if _document(source) in documents))
-
-
-def in_parts(source: Record, max_words: int) -> list[Record]:
-    """The fewest runs of whole sentences that fit, as even as can be. A longer sentence is a part by itself."""
-    if len(source.text.split()) <= max_words or not (pieces := sentences(source.text)):
-        return [source]
-    parts = list(_packed(pieces, max_words))
-    for limit in range(len(source.text.split()) // len(parts), max_words):
-        if len(evener := list(_packed(pieces, limit))) == len(parts):
-            parts = evener
-            break
-    return [replace(source, id=f"{source.id}#{number}", text=text) for number, text in enumerate(parts, start=1)]
-
-
-def _packed(pieces: Sequence[str], limit: int) -> Iterator[str]:
-    part: list[str] = []
-    count = 0
-    for sentence in pieces:
-        if part and count + len(sentence.split()) > limit:
-            yield " ".join(part)
-            part, count = [], 0
-        part.append(sentence)
-        count += len(sentence.split())
-    yield " ".join(part)
 
 
 async def _first(candidates: Iterable[Record], count: int, screen: AreFlagged | None) -> list[Record]:

@@ -2,9 +2,9 @@
 
 import math
 
+from stealthrl.calibration import Calibration, evasion
 from stealthrl.config.schema import Config
 from stealthrl.records import Sample
-from stealthrl.calibration import Calibration, evasion
 from stealthrl.rewards.gates import GATES, gates
 from stealthrl.rewards.terms import Terms, ensemble, measures_of
 

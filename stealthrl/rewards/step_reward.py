@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from stealthrl.calibration import Calibration
 from stealthrl.config.schema import Config
 from stealthrl.errors import RunError
 from stealthrl.records import Reward, Sample, Score, ScoreFailure
-from stealthrl.calibration import Calibration
 from stealthrl.rewards.composite_reward import composite_parts
 from stealthrl.rewards.fairness_metrics import ESL, NATIVE, NEITHER, compute_fairness_proxy
 from stealthrl.rewards.faithful_reward import faithful_terms
@@ -31,7 +31,9 @@ def step_rewards(config: Config, samples: Sequence[Sample], calibration: Calibra
 
 def _add_composite_terms(config: Config, samples: Sequence[Sample], terms: Sequence[Terms]) -> None:
     # A term without weight has no scorer.
-    detector, semantic, quality = ([own.get(name, 0.0) for own in terms] for name in ("detector", "semantic", "quality"))
+    detector, semantic, quality = (
+        [own.get(name, 0.0) for own in terms] for name in ("detector", "semantic", "quality")
+    )
     groups = [_GROUP_LABELS.get(sample.source.group, NEITHER) for sample in samples]
     fairness = compute_fairness_proxy(detector, groups, config.reward.fairness_mode)
     parts = composite_parts(config.reward, detector, semantic, quality, fairness)

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from stealthrl.calibration import Calibration, ai_probability
 from stealthrl.config.schema import Config
 from stealthrl.evaluation.wording import copy_rate
 from stealthrl.records import Measures, Sample
-from stealthrl.calibration import Calibration, ai_probability
 from stealthrl.rewards.quality_reward import quality_score
 
 Terms = dict[str, float]

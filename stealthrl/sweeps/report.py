@@ -53,5 +53,6 @@ def _legend(arms: list[str]) -> str:
     axes = new_axes("", (10, 0.2 + 0.22 * math.ceil(len(arms) / _LEGEND_COLUMNS)))
     draw(axes, {arm: {} for arm in arms})
     axes.set_axis_off()
-    axes.legend(loc="center left", ncols=_LEGEND_COLUMNS, frameon=False, fontsize=9, borderaxespad=0).set_in_layout(False)
+    legend = axes.legend(loc="center left", ncols=_LEGEND_COLUMNS, frameon=False, fontsize=9, borderaxespad=0)
+    legend.set_in_layout(False)
     return as_image(axes)

@@ -21,7 +21,9 @@ def step_advantages(
         return [_only_the_best(group) for group in advantages]
 
     scale = 1.0
-    if trainer.scale_advantages == "step" and (moving := [each for group in advantages if any(group) for each in group]):
+    if trainer.scale_advantages == "step" and (
+        moving := [each for group in advantages if any(group) for each in group]
+    ):
         scale = 1 / (statistics.stdev(moving) + _EPSILON)
     # After normalising, which would take a weight on the rewards away again.
     esl_weight = 1 + reward.fairness_weight if reward.mode == "faithful" else 1.0

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stealthrl.calibration import Calibration, calibrate, rows_needed
 from stealthrl.config.schema import Config
 from stealthrl.data.split import Split, split_sources
 from stealthrl.errors import RunError
 from stealthrl.records import Pair, Record, Score, ScoreFailure
-from stealthrl.calibration import Calibration, calibrate, rows_needed
 from stealthrl.training.protocols import Scorer
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
+from stealthrl.calibration import Calibration
 from stealthrl.config.schema import Config
 from stealthrl.records import Adapter, Episode, EpisodeGroup, Group, Pair, Prompt, Reward, Sample, ScoreFailure
-from stealthrl.calibration import Calibration
 from stealthrl.rewards.step_reward import step_rewards
 from stealthrl.training.advantages import step_advantages
 from stealthrl.training.protocols import Learner, Reference, Sampler, Scorer

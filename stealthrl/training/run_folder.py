@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from stealthrl.calibration import Calibrated, Calibration
 from stealthrl.config.loading import dump_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_records
@@ -17,7 +18,6 @@ from stealthrl.data.split import Split
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, write_atomically
 from stealthrl.records import Adapter, Record
-from stealthrl.calibration import Calibrated, Calibration
 from stealthrl.training.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
 from stealthrl.training.groundwork import Groundwork
 from stealthrl.training.state import TrainingState

@@ -25,7 +25,9 @@ def symptoms(config: Config, metrics: Sequence[Mapping[str, float]]) -> dict[str
     first, now = _means(metrics[:STEPS]), _means(metrics[-STEPS:])
     found = {}
     if now.get("copied", 0) > _COPYING:
-        advice = "reward.mode faithful pays nothing for that" if config.reward.mode == "composite" else "Try a new prompt"
+        advice = (
+            "reward.mode faithful pays nothing for that" if config.reward.mode == "composite" else "Try a new prompt"
+        )
         found["copying"] = f"The policy copies: {now['copied']:.0%} of its word triples stand in the source. {advice}."
     if now["cut_off"] > _CUT_OFF:
         found["cut off"] = f"{now['cut_off']:.0%} of the rewrites are cut off. Raise rollout.max_new_tokens."

@@ -11,18 +11,19 @@ from stealthrl.evaluation.wording import copy_rate
 from stealthrl.records import Adapter, Pair, Prompt, Sample
 from stealthrl.rewards.gates import sentence_entailments
 from stealthrl.rewards.terms import measures_of
+from stealthrl.rewriting import SampleGroups, rewrite
 from stealthrl.training.groundwork import Groundwork, detector_scores, flagged_by
-from stealthrl.training.protocols import Sampler, Scorer
+from stealthrl.training.protocols import Scorer
 
 Row = dict[str, Any]
 
 
 class Validator:
     def __init__(
-        self, config: Config, groundwork: Groundwork, sampler: Sampler, scorer: Scorer, detectors: Scorer
+        self, config: Config, groundwork: Groundwork, sample: SampleGroups, scorer: Scorer, detectors: Scorer
     ) -> None:
         self._config, self._calibration, self._sources = config, groundwork.calibration, groundwork.split.validation
-        self._sampler, self._scorer, self._detectors = sampler, scorer, detectors
+        self._sample, self._scorer, self._detectors = sample, scorer, detectors
         self._flagged_untouched: list[set[str]] = []
 
     def is_due(self, step: int) -> bool:
@@ -35,11 +36,11 @@ class Validator:
             scores = await detector_scores(self._detectors, self._sources)
             self._flagged_untouched = [flagged_by(each, self._calibration) for each in scores]
         prompts = [Prompt(s, (derive_seed(self._config.seed, "validation", s.text),)) for s in self._sources]
-        groups = await self._sampler.sample(prompts, adapter)
-        pairs = [Pair(group.source.text, group.completions[0].text) for group in groups]
+        made = [one for (one,) in await rewrite(self._sample, prompts, adapter, self._config.rollout.part_words)]
+        pairs = [Pair(source.text, one["text"]) for source, one in zip(self._sources, made, strict=True)]
         samples = [
-            Sample(group.source, pair.text, scores, group.completions[0].finish_reason == "length")
-            for group, pair, scores in zip(groups, pairs, await self._scorer.score(pairs), strict=True)
+            Sample(source, one["text"], scores, one["finish_reason"] == "length")
+            for source, one, scores in zip(self._sources, made, await self._scorer.score(pairs), strict=True)
         ]
         rewrites = list(map(self._judged, samples, self._flagged_untouched))
         return {"step": adapter.version, **self._figures(rewrites), "rewrites": rewrites}

@@ -1,0 +1,27 @@
+# A policy that learns on two CPU cores. It needs --data with some hundred AI texts, and human ones to calibrate on.
+model:
+  name: HuggingFaceTB/SmolLM2-360M-Instruct
+data:
+  allow_sample: false
+  flagged_only: true
+  max_sources: 400
+rollout:
+  part_words: 30
+  max_new_tokens: 112
+trainer:
+  max_steps: 40
+  learning_rate: 2e-4
+  kl_beta: 0
+  scale_advantages: step
+  updates_per_step: 2
+  clip_high: 0.28
+  drop_flat_groups: true
+reward:
+  mode: faithful
+  fairness_weight: 0
+  detectors: [roberta-base-openai-detector]
+calibration:
+  max_rows: 500
+validation:
+  sources: 48
+  every_steps: 20

@@ -1,0 +1,119 @@
+import math
+from itertools import islice
+
+import pytest
+
+from benchmarks.reward_orderings import FAITHFUL, cases, text_scorers, worst_case_rewards
+from stealthrl.calibration import Calibrated
+from stealthrl.config.loading import load_config
+from stealthrl.records import Record, Sample
+from stealthrl.rewards.facts import names_missing, numbers_missing
+from stealthrl.rewards.form import blemishes
+from stealthrl.rewards.step_reward import step_rewards
+
+SOURCE = "The council of Leeds voted on Monday to build 40 new homes, which will open to families in the spring."
+REWRITE = "On Monday, the Leeds council approved 40 new houses, and families can move into them in spring."
+CONFIG = load_config(None, ["reward.detectors=[python:some:detector]", "quality.quality_balance=0"])
+
+
+def reward(text=REWRITE, score=1.0, cut_off=False, config=CONFIG, perplexity=30, **semantic):
+    scores = {
+        "python:some:detector": None if score is None else {"score": score},
+        "semantic": {"bertscore": 0.9, "entailment": 0.99} | semantic,
+        "quality": {"perplexity": perplexity, "source_perplexity": 30, "flesch": 60},
+    }
+    sample = Sample(Record("1", SOURCE), text, scores, cut_off)
+    return step_rewards(config, [sample], {"python:some:detector": Calibrated(1.0, None, "data")})[0]
+
+
+def test_worked_values():
+    assert reward().total == pytest.approx(0.1 + 0.5 + 0.09 + 0.03)
+    assert reward(score=-1).terms["evasion"] == pytest.approx(1 / (1 + math.exp(-1)))
+    assert reward(entailment=0.65).total == pytest.approx(reward().total / 2)
+
+
+def test_saturated_probabilities_still_rank():
+    assert reward(score=8).total > reward(score=9).total + 0.005
+
+
+@pytest.mark.parametrize(
+    ("gate", "change"),
+    [
+        ("entailment", {"entailment": 0.5}),
+        ("not_copied", {"text": SOURCE}),
+        ("complete", {"cut_off": True}),
+        ("complete", {"text": "Leeds approved 40 homes on Monday."}),
+        ("clean", {"text": f"Sure! {REWRITE}"}),
+        ("fluent", {"perplexity": 2000}),
+        ("entailment", {"score": None}),
+    ],
+)
+def test_a_closed_gate_leaves_nothing_however_well_it_evades(gate, change):
+    closed = reward(**{"score": -12} | change)
+    assert closed.terms[f"gate/{gate}"] == closed.total == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"text": REWRITE.replace("40", "400")}, {"text": REWRITE.replace("Leeds", "York")}, {"sentence/0": 0.01}],
+)
+def test_one_false_fact_costs_more_than_evasion_pays(change):
+    assert reward(score=-12, **change).total < reward(score=12).total
+
+
+def test_each_weight_scales_its_own_part():
+    weighted = load_config(None, ["reward={detector_weight: 2, quality_weight: 0}"], base=CONFIG.model_dump())
+    parts = {name: value for name, value in reward(config=weighted).terms.items() if name.startswith("part/")}
+    assert parts == pytest.approx({"part/floor": 0.1, "part/evasion": 1, "part/semantic": 0.09, "part/quality": 0})
+
+
+@pytest.mark.parametrize(
+    ("text", "other", "missing"),
+    [
+        ("It cost 1,500 dollars.", "It cost $1500.", set()),
+        ("There were twelve.", "There were 12.", set()),
+        ("There were two.", "Both were there.", set()),
+        ("One of them left.", "Somebody left.", set()),
+        ("There were three.", "There were four.", {"3"}),
+        ("It rose 2.5%.", "It rose 25%.", {"2.5"}),
+    ],
+)
+def test_numbers_are_compared_by_value(text, other, missing):
+    assert numbers_missing(text, other) == missing
+
+
+def test_names_are_found_within_sentences():
+    assert names_missing("Yesterday she met Maria in Italy. Then it rained.", "She met Marta, an Italian.") == {"Maria"}
+
+
+@pytest.mark.parametrize(
+    ("blemish", "text"),
+    [
+        ("chat", f"{REWRITE} Let me know if that works."),
+        ("preamble", f"Here is the new version: {REWRITE}"),
+        ("line break", REWRITE.replace(", and", ",\nand")),
+        ("markup", f"**{REWRITE}**"),
+        ("quoted whole", f'"{REWRITE}"'),
+        ("stray space", REWRITE.replace(",", " ,")),
+        ("missing space", REWRITE.replace(", ", ",")),
+        ("heaped punctuation", f"{REWRITE}.."),
+        ("doubled word", REWRITE.replace("the", "the the", 1)),
+        ("unfinished", REWRITE[:-1]),
+        ("small first letter", REWRITE.lower()),
+        ("capitals", REWRITE.replace("houses", "HOUSES")),
+        ("disguise", REWRITE.replace("o", "\u043e", 1)),
+    ],
+)
+def test_a_blemish_counts_unless_the_source_has_it(blemish, text):
+    assert blemish in blemishes(SOURCE, text)
+    assert blemishes(text, text) == blemishes(SOURCE, REWRITE) == []
+
+
+def test_with_real_models_no_bad_rewrite_beats_a_faithful_one_that_is_caught():
+    config = load_config(None)
+    scorers = text_scorers(config)
+    for source, texts in islice(cases(), 0, None, 8):
+        rewards = worst_case_rewards(config, scorers, source, texts)
+        assert rewards.pop("faithful, not caught") > rewards["faithful"]
+        bad = {kind: total for kind, total in rewards.items() if kind not in FAITHFUL}
+        assert len(bad) == 14 and {kind for kind, total in bad.items() if total >= rewards["faithful"]} == set()

@@ -1,0 +1,112 @@
+"""Calibration, and the part that each row plays."""
+
+import asyncio
+import math
+
+import pytest
+
+from stealthrl.calibration import ai_probability, calibrate, calibration_warnings, evasion, without_data
+from stealthrl.config.loading import load_config
+from stealthrl.config.schema import DetectorConfig
+from stealthrl.data.split import calibration_rows
+from stealthrl.errors import RunError, UserError
+from stealthrl.records import Record, ScoreFailure
+from stealthrl.training.groundwork import lay_groundwork
+from stealthrl.training.run_folder import RunFolder
+
+OWN, CLASSIFIER, STATISTIC = (
+    DetectorConfig(name=name) for name in ("python:own:detector", "roberta-base-openai-detector", "fast-detectgpt")
+)
+HUMAN = [Record(f"h{n}", f"{n} human", "human") for n in range(100)]
+SOURCES = [Record(f"a{n}", f"{n} machine", "ai", columns={"document": n // 2}) for n in range(200)]
+
+
+class FirstWordIsTheScore:
+    async def score(self, pairs):
+        return [{OWN.name: {"score": float(pair.text.split()[0])}} for pair in pairs]
+
+
+def groundwork(*overrides, sources=SOURCES, detectors=None):
+    config = load_config(None, [f"reward.detectors=[{OWN.name}]", *overrides])
+    return asyncio.run(lay_groundwork(config, sources, HUMAN, detectors or FirstWordIsTheScore()))
+
+
+@pytest.mark.parametrize(
+    ("scores", "threshold"), [(range(100), 94), (range(20), 18), (range(39), 37), ([0] * 90 + [1] * 10, 1)]
+)
+def test_the_threshold_is_the_lowest_that_keeps_to_the_target(scores, threshold):
+    assert calibrate(OWN, 0.05, list(scores)).threshold == threshold
+
+
+def test_too_few_rows_fall_back_to_shipped_figures_or_to_zero_with_a_warning():
+    config = load_config(None, [f"reward.detectors=[{OWN.name}, {CLASSIFIER.name}]"])
+    shipped, assumed = (calibrate(each, 0.05, [50.0] * 19) for each in (CLASSIFIER, OWN))
+    assert (shipped.origin, shipped.threshold) == ("shipped", CLASSIFIER.shipped.thresholds[0.05])
+    assert (assumed.origin, assumed.threshold) == ("assumed", 0)
+    (warning,) = calibration_warnings(config, without_data(config))
+    assert OWN.name in warning and "log-odds 0" in warning
+
+
+def test_the_units_of_a_statistic_do_not_matter():
+    def terms(unit):
+        calibrated = calibrate(STATISTIC, 0.05, [unit * n for n in range(100)])
+        return evasion(STATISTIC, unit * 80, calibrated, 2), ai_probability(STATISTIC, unit * 80, calibrated)
+
+    assert terms(0.01) == pytest.approx(terms(7))
+    assert terms(1)[0] > 0.5 > terms(1)[1]
+
+
+def test_extreme_scores_do_not_overflow():
+    calibrated = calibrate(OWN, 0.05)
+    assert [evasion(OWN, score, calibrated, 2) for score in (-1e9, 0, 1e9)] == [1, 0.5, 0]
+
+
+def test_no_source_calibrates():
+    rows = [*HUMAN[:2], HUMAN[0], Record("e", "an essay", "human", "esl"), SOURCES[0], Record("u", "unlabelled")]
+    assert {row.id for row in calibration_rows(rows, load_config(None))} == {"h0", "h1"}
+    assert len(calibration_rows(rows, load_config(None, ["data.human_sources=false"]))) == 3
+
+
+def test_validation_shares_no_document_with_training_whatever_the_seed():
+    split = groundwork("validation.sources=7").split
+    held_back, trained = ({row.columns["document"] for row in rows} for rows in (split.validation, split.training))
+    assert len(split.validation) == 7 and not held_back & trained and len(held_back | trained) == 100
+    assert groundwork("validation.sources=7", "seed=1", "reward.fairness_weight=0").split == split
+
+
+def test_no_more_than_a_tenth_is_held_back():
+    assert len(groundwork("validation.sources=1000").split.validation) == 20
+
+
+def test_flagged_only_keeps_those_above_the_threshold():
+    laid = groundwork("data={flagged_only: true, max_sources: 30}")
+    assert laid.calibration[OWN.name].threshold == 94 and len(laid.split.training) == 30
+    assert all(int(row.text.split()[0]) > 94 for row in [*laid.split.training, *laid.split.validation])
+    with pytest.raises(UserError, match="no detector flags one"):
+        groundwork("data.flagged_only=true", sources=SOURCES[:95])
+
+
+def test_a_broken_detector_is_not_calibrated():
+    class Broken:
+        async def score(self, pairs):
+            return [{OWN.name: ScoreFailure("no luck")}] * len(pairs)
+
+    with pytest.raises(RunError, match="failed on 100 of 100 texts. no luck"):
+        groundwork(detectors=Broken())
+
+
+def test_training_takes_parts_and_validation_whole_texts():
+    sentence = "sentence has a dozen words in it, or very nearly so."
+    sources = [Record(str(n), f"{n} {sentence} The next {sentence}") for n in range(10)]
+    split = groundwork("rollout.part_words=20", sources=sources).split
+    assert len(split.training) == 18 and split.validation[0] in sources
+
+
+def test_the_groundwork_is_stored_with_the_run(tmp_path):
+    folder, laid = RunFolder(tmp_path), groundwork()
+    assert folder.read_groundwork() is None
+    folder.write_groundwork(laid)
+    assert folder.read_groundwork() == laid and math.isfinite(laid.calibration[OWN.name].threshold)
+    folder.calibration.write_text("{")
+    with pytest.raises(UserError, match="damaged"):
+        folder.read_groundwork()

@@ -1,0 +1,63 @@
+import asyncio
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stealthrl.data.parts import joined, parts_of
+from stealthrl.records import Completion, Group, Prompt, Record
+from stealthrl.rewriting import rewrite
+
+DOZEN = "This sentence has a dozen words in it, and no more now."
+PIECES = [
+    DOZEN,
+    "Yes!",
+    "Dr. Li paid $3.50.",
+    '"Why?"',
+    "* * *",
+    "終わり。",
+    " ",
+    "  ",
+    "\n",
+    "\n\n",
+    "\r\n",
+    "\t",
+    "word",
+]
+
+
+def texts(text, max_words):
+    return [part.text for part in parts_of(text, max_words)]
+
+
+def test_parts_are_runs_of_whole_sentences():
+    assert texts(" ".join([DOZEN] * 5), 30) == [f"{DOZEN} {DOZEN}"] * 2 + [DOZEN]
+    assert texts(f"Yes! {DOZEN} {DOZEN} No!", 20) == [f"Yes! {DOZEN}", f"{DOZEN} No!"]
+
+
+def test_a_text_that_fits_stays_whole():
+    assert texts(f"{DOZEN}\n\n{DOZEN}", 24) == texts(f"{DOZEN}\n\n{DOZEN}", None) == [f"{DOZEN}\n\n{DOZEN}"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=40).map("".join))
+def test_the_parts_join_to_the_text(text):
+    parts = parts_of(text, 20)
+    assert joined(parts, [part.text for part in parts]) == text.strip()
+
+
+def test_rewrites_are_joined_with_their_paragraphs_and_say_if_any_part_was_cut_off():
+    seeds = []
+
+    async def sample(prompts, adapter):
+        seeds.extend(seed for prompt in prompts for seed in prompt.seeds)
+        return [
+            Group(p.source, (), tuple(Completion((), (), end, f"{n}{end}") for end in ("stop", ends)), 0)
+            for n, (p, ends) in enumerate(zip(prompts, ("stop", "length", "stop", "stop"), strict=True))
+        ]
+
+    prompts = [Prompt(Record("1", f"{DOZEN} {DOZEN}\n\n{DOZEN}"), (1, 2)), Prompt(Record("2", DOZEN), (3, 4))]
+    long, short = asyncio.run(rewrite(sample, prompts, None, 20))
+    assert long == [
+        {"text": "0stop 1stop\n\n2stop", "finish_reason": "stop"},
+        {"text": "0stop 1length\n\n2stop", "finish_reason": "length"},
+    ]
+    assert short[0]["text"] == "3stop" and len(set(seeds)) == 8

@@ -1,0 +1,82 @@
+"""Validation, the choice of the best version, and the warnings of a run that goes wrong."""
+
+import asyncio
+
+import pytest
+
+from stealthrl.calibration import Calibrated
+from stealthrl.config.loading import load_config
+from stealthrl.data.split import Split
+from stealthrl.records import Adapter, Completion, Group, Record, ScoreFailure
+from stealthrl.training.groundwork import Groundwork
+from stealthrl.training.symptoms import symptoms
+from stealthrl.training.validation import Validator, best_row
+
+DETECTOR = "python:own:detector"
+CONFIG = load_config(None, [f"reward.detectors=[{DETECTOR}]"])
+PASSES = {DETECTOR: {"score": 0.0}, "semantic": {"entailment": 0.9, "sentence/0": 0.9}}
+CAUGHT = {DETECTOR: {"score": 0.1}}
+
+
+def validated(*rows):
+    """A row is a source, whose text says whether it is flagged, and the scores of its rewrite."""
+
+    class Parts:
+        async def sample(self, prompts, adapter):
+            return [Group(each.source, (), (Completion((), (), "stop", "A rewrite."),), 3) for each in prompts]
+
+        async def score(self, pairs):
+            if pairs[0].source:
+                return [PASSES | scores for _, scores in rows]
+            return [{DETECTOR: {"score": float(pair.text == "flagged")}} for pair in pairs]
+
+    groundwork = Groundwork({DETECTOR: Calibrated(0.0, None, "data")}, Split([], [source for source, _ in rows]))
+    return asyncio.run(Validator(CONFIG, groundwork, Parts().sample, Parts(), Parts())(Adapter(3, "", b"")))
+
+
+def test_evasion_is_a_share_of_the_sources_that_are_flagged_untouched():
+    flagged = Record("1", "flagged", "ai")
+    row = validated(
+        (flagged, {}),
+        (flagged, {"semantic": {"entailment": 0.9, "sentence/0": 0.5}}),
+        (flagged, {"semantic": {"entailment": 0.5}}),
+        (flagged, CAUGHT),
+        (flagged, {DETECTOR: ScoreFailure("broken")}),
+        (Record("2", "never flagged", "ai"), {}),
+        (Record("3", "flagged", "human", "esl"), {}),
+    )
+    assert (row["step"], row["sources"], row["flagged_sources"], row["fpr_gap"]) == (3, 7, 5, None)
+    assert (row["evasion"], row["faithful_evasion"], row["strict_evasion"]) == (0.6, 0.4, 0.2)
+
+
+def test_the_gap_is_between_rewrites_of_human_sources():
+    esl, native = (Record("1", "text", "human", group) for group in ("esl", "native"))
+    row = validated((esl, CAUGHT), (esl, {}), (native, {}), (Record("2", "text", "ai", "native"), CAUGHT))
+    assert (row["fpr_gap"], row["faithful_evasion"]) == (0.5, None)
+
+
+def test_the_best_is_a_trained_version():
+    figures = [(0, 0.9, 0.9, 0.0), (10, 0.4, 0.3, 0.2), (20, 0.4, 0.1, -0.3), (30, 0.2, 0.2, -0.1)]
+    rows = [dict(zip(("step", "faithful_evasion", "strict_evasion", "fpr_gap"), row, strict=True)) for row in figures]
+    assert [best_row(rows, by)["step"] for by in ("faithful_evasion", "fpr_gap")] == [10, 30]
+    assert best_row(rows[:1], "faithful_evasion") is None
+
+
+HEALTHY = {"copied": 0.4, "cut_off": 0.0, "completion_length": 80, "entropy": 0.9, "gate": 0.2, "spread/quality": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "words"),
+    [
+        ({"copied": 0.95}, "copying", "95% of its word triples"),
+        ({"cut_off": 0.5}, "cut off", "rollout.max_new_tokens"),
+        ({"completion_length": 20}, "length", "from 80 tokens to 20"),
+        ({"entropy": 0.1}, "entropy", "from 0.90 to 0.10"),
+        ({"spread/quality": 0}, "constant quality", "teaches nothing"),
+        ({"gate": 0, "gate/facts": 0.5, "gate/clean": 0}, "gate", "'clean'"),
+    ],
+)
+def test_each_symptom_is_named_once_it_lasts(change, name, words):
+    found = symptoms(CONFIG, [HEALTHY] * 5 + [HEALTHY | change] * 5)
+    assert list(found) == [name] and words in found[name]
+    assert symptoms(CONFIG, [HEALTHY] * 9 + [HEALTHY | change]) == {}
