@@ -64,10 +64,10 @@ def ai_probability(detector: DetectorConfig, score: float, calibrated: Calibrate
     return _sigmoid((score - centre) / scale)
 
 
-def evasion(detector: DetectorConfig, score: float, calibrated: Calibrated, scale: float) -> float:
-    """A half at the threshold, and more the further the score lies below it. `scale` is in log-odds."""
+def evasion(detector: DetectorConfig, score: float, calibrated: Calibrated, scale: float, margin: float = 0) -> float:
+    """A half at `margin` below the threshold, and more the lower the score. `scale` and `margin` are in log-odds."""
     unit = calibrated.spread / _LOG_ODDS_A_SPREAD if calibrated.spread else _sigmoid_of(detector)[1]
-    return _sigmoid((calibrated.threshold - score) / (scale * unit))
+    return _sigmoid(((calibrated.threshold - score) / unit - margin) / scale)
 
 
 def _sigmoid_of(detector: DetectorConfig, calibrated: Calibrated | None = None) -> tuple[float, float]:

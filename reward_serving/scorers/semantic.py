@@ -20,16 +20,20 @@ class Semantic:
         scores = zip(pairs, self._bertscore(pairs), strict=True)
         measured = {pair: {"bertscore": score} for pair, score in scores if score is not None}
         if self._entailment:
-            whole = _ask(self._entailment, {pair: both_ways(*pair) for pair in measured})
+            known: dict[Question, float] = {}  # A text of one sentence raises the same question twice.
+            whole = _ask(self._entailment, {pair: both_ways(*pair) for pair in measured}, known)
             for pair, answers in whole.items():
                 measured[pair]["entailment"] = min(answers)
             # The sentences cost several times the rest, and decide nothing once the whole has failed.
             entailed = {pair: by_sentence(*pair) for pair, answers in whole.items() if min(answers) > ENTAILED_ABOVE}
-            for pair, answers in _ask(self._entailment, entailed).items():
+            for pair, answers in _ask(self._entailment, entailed, known).items():
                 measured[pair] |= {f"sentence/{index}": answer for index, answer in enumerate(answers)}
         return [measured.get(pair) for pair in pairs]
 
 
-def _ask(entailment: Entailment, questions: dict[Pair, list[Question]]) -> dict[Pair, list[float]]:
-    answers = iter(entailment(list(chain(*questions.values()))))
-    return {pair: [next(answers) for _ in own] for pair, own in questions.items()}
+def _ask(
+    entailment: Entailment, questions: dict[Pair, list[Question]], known: dict[Question, float]
+) -> dict[Pair, list[float]]:
+    new = [question for question in chain(*questions.values()) if question not in known]
+    known.update(zip(new, entailment(new), strict=True))
+    return {pair: [known[question] for question in own] for pair, own in questions.items()}

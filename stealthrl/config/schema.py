@@ -188,6 +188,7 @@ class RewardConfig(RewardWeights):
     mode: Literal["composite", "faithful"] = "composite"
     floor: NonNegativeFloat = 0.1
     evasion_scale: PositiveFloat = 2.0
+    evasion_margin: NonNegativeFloat = 0.0
     fairness_mode: Literal["esl_penalty", "global_gap"] = "esl_penalty"
     detectors: Detectors = [DetectorConfig(name="roberta-base-openai-detector"), DetectorConfig(name="fast-detectgpt")]
     custom: CallableName | None = None

@@ -22,7 +22,8 @@ def faithful_terms(config: Config, sample: Sample, raw: Terms, calibration: Cali
 
     evaded = dict.fromkeys((each.name for each in reward.scored_detectors), 0.0)
     for each in () if too_short else reward.scored_detectors:
-        evaded[each.name] = evasion(each, measured[each.name]["score"], calibration[each.name], reward.evasion_scale)
+        score = measured[each.name]["score"]
+        evaded[each.name] = evasion(each, score, calibration[each.name], reward.evasion_scale, reward.evasion_margin)
     terms = {"gate": gate, **{f"gate/{name}": value for name, value in passed.items()}}
     terms |= ensemble(config, "evasion", evaded)
 
