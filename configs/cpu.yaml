@@ -4,20 +4,26 @@ model:
 data:
   allow_sample: false
   flagged_only: true
-  max_sources: 400
+  max_sources: 320
 rollout:
+  system_prompt: >-
+    You are an AI assistant for text rewriting. Replace several words of the text with rare synonyms.
+    Keep everything else.
+  prompt: "{text}"
+  temperature: 0.8
   part_words: 30
   max_new_tokens: 112
 trainer:
   max_steps: 40
+  groups_per_step: 8
   learning_rate: 2e-4
-  kl_beta: 0
   scale_advantages: step
-  updates_per_step: 2
+  updates_per_step: 4
   clip_high: 0.28
   drop_flat_groups: true
 reward:
   mode: faithful
+  evasion_margin: 3
   fairness_weight: 0
   detectors: [roberta-base-openai-detector]
 calibration:
