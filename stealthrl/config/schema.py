@@ -218,7 +218,7 @@ class ValidationConfig(Section):
 class SemanticConfig(Section):
     model: str = "distilbert/distilroberta-base"
     layer: PositiveInt | None = None
-    entailment_model: str = "cross-encoder/nli-MiniLM2-L6-H768"
+    entailment_model: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 
 
 class QualityConfig(Section):
