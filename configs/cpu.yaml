@@ -31,3 +31,5 @@ calibration:
 validation:
   sources: 48
   every_steps: 20
+scoring:
+  dtype: auto

@@ -30,7 +30,7 @@ def by_words(judge, monkeypatch):
         scorer.asked.append((premise, claim))
         return sum(word in words(premise) for word in words(claim)) / len(words(claim))
 
-    monkeypatch.setattr(scorer, "_probability", probability)
+    monkeypatch.setattr(scorer._entailment, "_answer", lambda asked: {each: probability(*each) for each in asked})
     return scorer
 
 
