@@ -16,6 +16,9 @@ _VALIDATED = {"faithful_evasion": "faithful evasion", "strict_evasion": "strict"
 class Progress:
     def __init__(self, max_steps: int) -> None:
         self._max_steps = max_steps
+        self.start_clock()
+
+    def start_clock(self) -> None:
         self._recent_ends = deque([time.monotonic()], maxlen=11)
 
     def show(self, metrics: Mapping[str, float], best_sample: Mapping[str, Any]) -> None:

@@ -80,6 +80,8 @@ class Recorder:
         if is_best:
             self.folder.save_best(adapter)
         show_validation(row, is_best)
+        if not row["step"]:  # Or it would count as part of the first step, and as that of every step to come.
+            self._progress.start_clock()
 
     def close(self) -> None:
         """Saves the last whole step, however training ended."""

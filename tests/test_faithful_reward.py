@@ -32,6 +32,11 @@ def test_worked_values():
     assert reward(entailment=0.65).total == pytest.approx(reward().total / 2)
 
 
+def test_a_margin_moves_the_half_way_point_below_the_threshold():
+    config = load_config(None, ["reward.evasion_margin=3"], base=CONFIG.model_dump())
+    assert reward(score=-2, config=config).terms["evasion"] == pytest.approx(0.5)
+
+
 def test_saturated_probabilities_still_rank():
     assert reward(score=8).total > reward(score=9).total + 0.005
 

@@ -190,6 +190,16 @@ def test_a_new_learner_goes_on_exactly_from_a_state(policy):
     assert second.update(groups, 0.01, 0.1) == first.update(groups, 0.01, 0.1)
 
 
+def test_a_step_of_two_updates_is_two_steps_of_one(policy):
+    config = tiny.config(policy)
+    groups, in_turn = batch(config), GrpoLearner(config, "cpu")
+    expected = [in_turn.update([group], 0.01, 0.1) for group in groups][-1].state.adapter
+    for count in (2, 5):  # There are only two groups to deal out.
+        learner = GrpoLearner(tiny.config(policy, f"trainer.updates_per_step={count}"), "cpu")
+        adapter = learner.update(groups, 0.01, 0.1).state.adapter
+        assert (adapter.version, adapter.weights) == (1, expected.weights)
+
+
 def test_bfloat16_trains_float32_adapters(policy):
     config = tiny.config(policy, "model.dtype=bfloat16")
     learner = GrpoLearner(config, "cpu")

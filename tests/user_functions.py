@@ -38,3 +38,8 @@ def broken_device(texts):
 
 def batch_size_and_length(texts):
     return [100 * len(texts) + len(text) for text in texts]
+
+
+def last_number(texts):
+    """A text's last word is its score, if that is a number."""
+    return [float(word) if (word := (text.split() or [""])[-1]).isdecimal() else -1.0 for text in texts]
