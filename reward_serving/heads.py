@@ -36,7 +36,7 @@ def ai_signs(detector: str, model: ModelRef, ai_label: str | None) -> tuple[floa
 def entailment_index(model: ModelRef) -> int:
     labels = [_plain(label) for label in _labels(model)]
     if "entailment" not in labels or len(labels) < 2:
-        raise UserError(f"To judge meaning, '{model.name}' must be an inference model, with a class 'entailment'.")
+        raise UserError(f"'{model.name}' cannot judge meaning: that takes a model with a class called 'entailment'.")
     return labels.index("entailment")
 
 
