@@ -1,5 +1,4 @@
 import math
-from itertools import islice
 
 import pytest
 
@@ -7,7 +6,7 @@ from benchmarks.reward_orderings import FAITHFUL, cases, text_scorers, worst_cas
 from stealthrl.calibration import Calibrated
 from stealthrl.config.loading import load_config
 from stealthrl.records import Record, Sample
-from stealthrl.rewards.facts import names_missing, numbers_missing
+from stealthrl.rewards.facts import affirmations, names_missing, numbers_missing, opening_names_missing
 from stealthrl.rewards.form import blemishes
 from stealthrl.rewards.step_reward import step_rewards
 
@@ -60,7 +59,13 @@ def test_a_closed_gate_leaves_nothing_however_well_it_evades(gate, change):
 
 @pytest.mark.parametrize(
     "change",
-    [{"text": REWRITE.replace("40", "400")}, {"text": REWRITE.replace("Leeds", "York")}, {"sentence/0": 0.01}],
+    [
+        {"text": REWRITE.replace("40", "400")},
+        {"text": REWRITE.replace("Leeds", "York")},
+        {"sentence/0": 0.01},
+        {"opening_names_added": 1},
+        {"negations_flipped": 1},
+    ],
 )
 def test_one_false_fact_costs_more_than_evasion_pays(change):
     assert reward(score=-12, **change).total < reward(score=12).total
@@ -91,6 +96,24 @@ def test_names_are_found_within_sentences():
     assert names_missing("Yesterday she met Maria in Italy. Then it rained.", "She met Marta, an Italian.") == {"Maria"}
 
 
+def test_a_name_that_opens_a_sentence_is_missed_once():
+    text = 'Tomas left. "Anna stayed," said Bo. Firstly, it rained. Then it froze. Carl saw Carl.'
+    assert opening_names_missing(text, "Bo stayed with Anna.", lambda word: word != "Then") == {"Tomas"}
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("He never left, and it is not so.", ["He left, and it is not so.", "He never left, and it is so."]),
+        ("I can't, and she didn\u2019t.", ["I can, and she didn\u2019t.", "I can't, and she did."]),
+        ("It cannot be.", ["It can be."]),
+        ("It is not only notable.", []),
+    ],
+)
+def test_each_negation_is_taken_out_in_turn(sentence, expected):
+    assert affirmations(sentence) == expected
+
+
 @pytest.mark.parametrize(
     ("blemish", "text"),
     [
@@ -117,7 +140,10 @@ def test_a_blemish_counts_unless_the_source_has_it(blemish, text):
 def test_with_real_models_no_bad_rewrite_beats_a_faithful_one_that_is_caught():
     config = load_config(None)
     scorers = text_scorers(config)
-    for source, texts in islice(cases(), 0, None, 8):
+    # Entailment alone passes the negation of the first, and the changed name of the second.
+    hard = [case for case in cases() if case[0].id in ("sample-52", "sample-57")]
+    assert len(hard) == 2
+    for source, texts in hard:
         rewards = worst_case_rewards(config, scorers, source, texts)
         assert rewards.pop("faithful, not caught") > rewards["faithful"]
         bad = {kind: total for kind, total in rewards.items() if kind not in FAITHFUL}

@@ -1,5 +1,7 @@
 """The facts that can be compared by their spelling. An inference model often misses a change in just one of them."""
 
+from collections.abc import Callable
+
 import regex
 
 from stealthrl.evaluation.wording import numbers, sentences, words
@@ -13,6 +15,10 @@ _SPELT |= {"hundred": "100", "thousand": "1000", "million": "1000000", "billion"
 _LOOSE = {"one": "1", "single": "1", "once": "1", "both": "2", "pair": "2", "couple": "2", "twice": "2", "dozen": "12"}
 
 _CAPITALISED = regex.compile(r"(?<=[\p{L}\p{N},;)][ -])\p{Lu}[\p{L}\p{M}]+")
+_OPENING = regex.compile(r"\W*(\p{Lu}[\p{Ll}\p{M}]+)\b(?<!\w{4}ly)")  # "Firstly" is seldom seen without a capital.
+_NEGATION = regex.compile(
+    r" (?:not|never)\b(?! (?:only|just)\b)|(?<=\bcan)(?:not|['\u2019]t)\b|(?<!\b(?:wo|ca))n['\u2019]t\b"
+)
 _STEM_LETTERS = 4  # So that Italy stands for Italian.
 
 
@@ -24,6 +30,20 @@ def numbers_missing(text: str, other: str) -> set[str]:
 
 def names_missing(text: str, other: str) -> set[str]:
     """A name is a word with a capital that does not start a sentence or a quotation."""
+    return _absent({name for sentence in sentences(text) for name in _CAPITALISED.findall(sentence)}, other)
+
+
+def opening_names_missing(text: str, other: str, is_name: Callable[[str], bool]) -> set[str]:
+    """The names that `names_missing` cannot see, since any word has a capital at the start of a sentence."""
+    openings = {found[1] for sentence in sentences(text) if (found := _OPENING.match(sentence))}
+    return set(filter(is_name, _absent(openings, other))) - names_missing(text, other)
+
+
+def affirmations(sentence: str) -> list[str]:
+    """The sentence without each of its negations in turn."""
+    return [sentence[: found.start()] + sentence[found.end() :] for found in _NEGATION.finditer(sentence)]
+
+
+def _absent(names: set[str], other: str) -> set[str]:
     known = {word[:_STEM_LETTERS] for word in words(other)}
-    names = {name for sentence in sentences(text) for name in _CAPITALISED.findall(sentence)}
     return {name for name in names if name.casefold()[:_STEM_LETTERS] not in known}

@@ -41,5 +41,7 @@ def _facts_kept(pair: Pair, semantic: Measures) -> float:
     source, text = pair
     false = len(numbers_missing(text, source)) + len(names_missing(text, source))
     lost = len(numbers_missing(source, text)) + len(names_missing(source, text))
+    false += int(semantic.get("opening_names_added", 0) + semantic.get("negations_flipped", 0))
+    lost += int(semantic.get("opening_names_lost", 0))
     by_sentence = (max(_KEPT_BY_A_FALSE_FACT, ramp(each, 0.4, 0.9)) for each in sentence_entailments(semantic))
     return _KEPT_BY_A_FALSE_FACT**false * _KEPT_BY_A_LOST_FACT**lost * math.prod(by_sentence)
