@@ -30,7 +30,12 @@ from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.signals import Interrupted, raise_on_signals
 
 _POLL_S = 1.0
-_TUNE_ENVIRONMENT = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_INIT": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_INIT": "1",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new reporter prints its tables even with verbose=0.
+}
 
 
 @dataclass(frozen=True)

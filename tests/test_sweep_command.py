@@ -1,5 +1,6 @@
 """A whole sweep on embedded Ray and Tune, with a tiny model."""
 
+import html
 import json
 import os
 import signal
@@ -76,9 +77,8 @@ def test_a_harried_run_ends_with_the_adapter_of_a_calm_one(sweep):
 def test_a_failed_arm_is_named_and_costs_no_other(sweep):
     runs = [arm["runs"][0] for arm in json.loads((sweep.out / "summary.json").read_text())["arms"]]
     assert [run["status"] for run in runs] == ["finished", "failed", "finished"]
-    assert (
-        "RuntimeError: always" in runs[1]["failure"] and runs[1]["failure"] in (sweep.out / "report.html").read_text()
-    )
+    assert "RuntimeError: always" in runs[1]["failure"]
+    assert runs[1]["failure"] in html.unescape((sweep.out / "report.html").read_text())
     assert "Error: 1 of 3 runs failed, the first being 'failing, seed 0'" in sweep.last.stderr
     assert sweep.last.processes() == []
 
