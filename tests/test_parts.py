@@ -38,6 +38,16 @@ def test_a_text_that_fits_stays_whole():
     assert texts(f"{DOZEN}\n\n{DOZEN}", 24) == texts(f"{DOZEN}\n\n{DOZEN}", None) == [f"{DOZEN}\n\n{DOZEN}"]
 
 
+def test_a_wrapped_line_ends_no_part():
+    wrapped = DOZEN.replace("words in", "words\r\nin")
+    assert texts(f"{wrapped} {wrapped}\n{wrapped}", 20) == [wrapped] * 3
+
+
+def test_a_heading_and_a_sign_off_stay_as_they_are():
+    parts = parts_of(f"Introduction\n\n{DOZEN} {DOZEN}\n\nThanks,\nBob", 20)
+    assert joined(parts, ["A.", "B."]) == "Introduction\n\nA. B.\n\nThanks,\nBob"
+
+
 @given(st.lists(st.sampled_from(PIECES), max_size=40).map("".join))
 def test_the_parts_join_to_the_text(text):
     parts = parts_of(text, 20)
