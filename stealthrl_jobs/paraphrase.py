@@ -13,7 +13,7 @@ from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, write_atomically
 from stealthrl.records import Adapter, Prompt, Record
 from stealthrl.rewriting import rewrite
-from stealthrl.training.resume import check_same_config
+from stealthrl.training.resume import check_same_policy
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import emit, say, warn
 from stealthrl_jobs.destination import Destination
@@ -75,7 +75,7 @@ def _open(destination: Destination, config: Config, adapter: Adapter | None, rec
     if destination.resume:
         if not rewrites.exists():
             raise UserError(f"There is nothing to resume in {destination.name}: it has no {rewrites.name}.")
-        check_same_config(load_config(str(stored)), config)
+        check_same_policy(load_config(str(stored)), config)
     rewrites.touch()
     write_atomically(stored, dump_config(config).encode())
     destination.publish()

@@ -3,13 +3,14 @@ import shutil
 import zipfile
 
 import pytest
+import yaml
 
 from stealthrl import luggage
 from stealthrl.config.loading import load_config
 from stealthrl.errors import UserError
 from stealthrl.records import Adapter, LearnerState, Record
 from stealthrl.training.checkpoints import list_checkpoints, load_checkpoint
-from stealthrl.training.resume import check_same_sources, resumed_config
+from stealthrl.training.resume import check_same_policy, check_same_sources, resumed_config
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.state import TrainingState
 from stealthrl_jobs import preflight
@@ -70,6 +71,22 @@ def test_resuming_may_lengthen_a_run_but_not_change_it(tmp_path):
     assert folder.read_sources() == SOURCES
     with pytest.raises(UserError, match="new.jsonl, line 9 differs from .*sources.jsonl, line 2"):
         check_same_sources(folder.read_sources(), [SOURCES[0], Record("b", "Other.", origin="new.jsonl, line 9")])
+
+
+@pytest.mark.parametrize("preset", ["demo", "gpu", "cluster"])
+def test_a_run_from_before_the_faithful_reward_resumes_with_its_preset(tmp_path, preset):
+    old = load_config(preset, ["reward.mode=composite"]).model_dump(mode="json", exclude={"validation", "calibration"})
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(old))
+    resumed = resumed_config(tmp_path / "config.yaml", preset, [])
+    assert (resumed.reward.mode, resumed.validation.sources) == ("composite", 0)
+    with pytest.raises(UserError, match="reward.mode was 'composite'"):
+        resumed_config(tmp_path / "config.yaml", preset, ["reward.mode=faithful"])
+
+
+def test_rewriting_goes_on_under_another_reward_but_not_another_prompt():
+    check_same_policy(load_config(None, ["reward.mode=composite", "validation.sources=0"]), CONFIG)
+    with pytest.raises(UserError, match="rollout.system_prompt was 'Other'"):
+        check_same_policy(load_config(None, ["rollout.system_prompt=Other"]), CONFIG)
 
 
 def test_a_model_folder_that_changed_is_refused(tmp_path, policy):

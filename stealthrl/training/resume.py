@@ -7,6 +7,7 @@ from typing import Any
 
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
+from stealthrl.config.yaml_text import parse_yaml
 from stealthrl.errors import UserError
 from stealthrl.records import Record
 
@@ -33,6 +34,9 @@ MAY_CHANGE = (
 def resumed_config(stored_path: Path, preset_or_file: str | None, overrides: Sequence[str]) -> Config:
     """The run's own config, with what the command gives laid over it."""
     stored = load_config(str(stored_path))
+    if "validation" not in parse_yaml(stored_path.read_text(encoding="utf-8"), str(stored_path)):
+        # The run is older than these keys. The preset that it was started with now sets them, and did not then.
+        overrides = ["reward.mode=composite", f"validation={stored.validation.model_dump_json()}", *overrides]
     config = load_config(preset_or_file, overrides, base=stored.model_dump())
     check_same_config(stored, config)
     return config
@@ -41,6 +45,12 @@ def resumed_config(stored_path: Path, preset_or_file: str | None, overrides: Seq
 def check_same_config(stored: Config, wanted: Config) -> None:
     if differences := list(_differences(stored.model_dump(), wanted.model_dump(), prefix="")):
         raise UserError(f"Cannot resume with another config: {'; '.join(differences[:4])}.")
+
+
+def check_same_policy(stored: Config, wanted: Config) -> None:
+    """Only what decides a rewrite counts."""
+    keys = ("seed", "model", "rollout", "revisions")
+    check_same_config(stored, stored.model_copy(update={key: getattr(wanted, key) for key in keys}))
 
 
 def check_same_sources(stored: Sequence[Record], wanted: Sequence[Record]) -> None:
