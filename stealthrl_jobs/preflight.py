@@ -11,7 +11,7 @@ from stealthrl.records import Record
 from stealthrl_jobs.job import in_job
 
 _IGNORED_IN = {
-    "composite": ("floor", "evasion_scale"),
+    "composite": ("floor", "evasion_scale", "evasion_margin"),
     "faithful": ("normalize_terms", "detector_zscore", "semantic_min", "quality_min", "fairness_mode"),
 }
 

@@ -6,8 +6,9 @@ from contextlib import redirect_stdout
 from functools import partial
 
 from reward_serving.specs import reward_scorers
-from stealthrl.calibration import calibration_warnings, without_data
+from stealthrl.calibration import Calibration, calibration_warnings, without_data
 from stealthrl.config.loading import load_config
+from stealthrl.config.schema import Config
 from stealthrl.data.reader import Row, group_of, parse_rows, text_of
 from stealthrl.errors import RunError, UserError
 from stealthrl.records import Pair, Record, Reward, Sample, ScoreFailure
@@ -22,8 +23,7 @@ def reward(file: str, run: str | None, config_name: str | None, overrides: Seque
     config = run_config(run, config_name, overrides) if run else load_config(config_name, overrides)
     calibration = without_data(config)
     if run:
-        stored = run_folder(run).read_calibration() or {}
-        calibration = {name: stored.get(name, calibrated) for name, calibrated in calibration.items()}
+        calibration |= _thresholds_that_hold(run, config)
     specs = reward_scorers(config)
     if not specs:
         raise UserError("No term of the reward has both a weight and a scorer.")
@@ -44,6 +44,16 @@ def reward(file: str, run: str | None, config_name: str | None, overrides: Seque
     if failed:
         source, failure = failed[0]
         raise RunError(f"{len(failed)} of the rewards are null. The first: {source.origin}. {failure.reason}")
+
+
+def _thresholds_that_hold(run: str, config: Config) -> Calibration:
+    """Those of the run, unless the command changes what they were set for."""
+    trained, stored = run_config(run, None, ()), run_folder(run).read_calibration() or {}
+    if trained.calibration.target_fpr != config.calibration.target_fpr:
+        return {}
+    then = [each.model_dump(exclude={"weight"}) for each in trained.reward.detectors]
+    same = {each.name for each in config.reward.scored_detectors if each.model_dump(exclude={"weight"}) in then}
+    return {name: calibrated for name, calibrated in stored.items() if name in same}
 
 
 def _row(file: str, row: Row, line: int) -> tuple[Record, str, bool]:

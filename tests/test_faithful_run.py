@@ -84,6 +84,11 @@ def test_reward_gives_the_terms_that_training_saw(run):
         assert row["terms"] == pytest.approx(sample["terms"], rel=1e-3, abs=1e-4)
 
 
+def test_reward_drops_a_threshold_that_was_set_for_another_rate(run):
+    arguments = ("reward", run.folder.samples, "--run", run.folder.path)
+    assert "log-odds 0" in Command(*arguments, settings=["calibration.target_fpr=0.02"]).finish().stderr
+
+
 @pytest.mark.parametrize(
     ("row", "message"), [({"text": "No source."}, "source"), ({"source": " ", "text": "A"}, "the source is empty")]
 )

@@ -68,7 +68,7 @@ def test_metrics_and_samples(run):
     assert [(row["step"], row["policy_version"]) for row in metrics] == [(1, 0), (2, 1), (3, 2), (4, 3)]
     assert [row["learning_rate"] for row in metrics] == pytest.approx([0.03, 0.02, 0.01, 0])
     assert metrics[0]["kl"] < 1e-6 < metrics[-1]["kl"]
-    assert {sample["id"] for sample in samples} == {"<b>a", "2"}
+    assert {(sample["id"], sample["group"]) for sample in samples} == {("<b>a", None), ("2", "esl")}
     assert all((sample["terms"]["fairness"] > 0) == (sample["id"] == "2") for sample in samples)
     for row in metrics:
         own = [sample for sample in samples if sample["step"] == row["step"]]

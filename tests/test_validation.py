@@ -9,6 +9,7 @@ from stealthrl.config.loading import load_config
 from stealthrl.data.split import Split
 from stealthrl.records import Adapter, Completion, Group, Record, ScoreFailure
 from stealthrl.training.groundwork import Groundwork
+from stealthrl.training.step_rows import spreads
 from stealthrl.training.symptoms import symptoms
 from stealthrl.training.validation import Validator, best_row
 
@@ -56,10 +57,17 @@ def test_the_gap_is_between_rewrites_of_human_sources():
 
 
 def test_the_best_is_a_trained_version():
-    figures = [(0, 0.9, 0.9, 0.0), (10, 0.4, 0.3, 0.2), (20, 0.4, 0.1, -0.3), (30, 0.2, 0.2, -0.1)]
-    rows = [dict(zip(("step", "faithful_evasion", "strict_evasion", "fpr_gap"), row, strict=True)) for row in figures]
+    figures = [(0, 0.9, 0.9, 0, 1), (10, 0.4, 0.3, 0.2, 1), (20, 0.4, 0.1, -0.3, 1), (30, 0.2, 0.2, -0.1, 1)]
+    collapsed = (40, 0, 0, 0, 0)
+    keys = ("step", "faithful_evasion", "strict_evasion", "fpr_gap", "entailment")
+    rows = [dict(zip(keys, row, strict=True)) for row in [*figures, collapsed]]
     assert [best_row(rows, by)["step"] for by in ("faithful_evasion", "fpr_gap")] == [10, 30]
     assert best_row(rows[:1], "faithful_evasion") is None
+
+
+def test_a_varying_gate_hides_no_constant_term():
+    terms = [{"gate": gate, "evasion": 0.5, "part/evasion": gate / 2, "part/floor": gate / 10} for gate in (0, 1)]
+    assert spreads([{"group_index": 0, "terms": each} for each in terms]) == {"spread/evasion": 0, "spread/floor": 0.05}
 
 
 HEALTHY = {"copied": 0.4, "cut_off": 0.0, "completion_length": 80, "entropy": 0.9, "gate": 0.2, "spread/quality": 0.1}

@@ -1,4 +1,6 @@
 about: The original composite reward, each of its three refinements alone, all of them together, and the faithful reward.
+base:
+  reward: {fairness_weight: 0.2}    # With 0, the ESL penalty would be no factor.
 arms:
   original:
     reward: {mode: composite, normalize_terms: false, fairness_mode: global_gap}

@@ -17,6 +17,7 @@ def sample_rows(result: StepResult) -> Iterator[dict[str, Any]]:
                 "step": result.state.step,
                 "group_index": group_index,
                 "id": source.id,
+                "group": source.group,
                 "source": source.text,
                 "text": completion.text,
                 "tokens": len(completion.token_ids),
@@ -39,7 +40,9 @@ def spreads(scored: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     """How far each part of the reward varies within a group, which is all that the policy can learn from."""
     values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in scored:
-        for name, value in row["terms"].items():
-            if name.startswith("part/"):
-                values[name.replace("part/", "spread/")][row["group_index"]].append(value)
+        terms = row["terms"]
+        for name in (key.removeprefix("part/") for key in terms if key.startswith("part/")):
+            # Taken before the gate, which would make a constant term seem to vary.
+            value = terms[name] if "gate" in terms and name in terms else terms[f"part/{name}"]
+            values[f"spread/{name}"][row["group_index"]].append(value)
     return {name: statistics.fmean(map(statistics.pstdev, by_group.values())) for name, by_group in values.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from stealthrl.config.schema import Config
 from stealthrl.data.sources import derive_seed
-from stealthrl.evaluation.verdicts import is_faithful, is_strict
+from stealthrl.evaluation.verdicts import ENTAILED_ABOVE, is_faithful, is_strict
 from stealthrl.evaluation.wording import copy_rate
 from stealthrl.records import Adapter, Pair, Prompt, Sample
 from stealthrl.rewards.gates import sentence_entailments
@@ -98,7 +98,9 @@ def best_row(rows: Iterable[Mapping[str, Any]], best_by: str) -> Mapping[str, An
 
     def merit(row: Mapping[str, Any]) -> tuple[float, ...]:
         evasion = (row["faithful_evasion"] or 0, row["strict_evasion"] or 0, row["step"])
-        return (-abs(row["fpr_gap"]), *evasion) if best_by == "fpr_gap" else evasion
+        if best_by == "fpr_gap":  # Empty rewrites have no gap either.
+            return (row["entailment"] > ENTAILED_ABOVE, -abs(row["fpr_gap"]), *evasion)
+        return evasion
 
     return max((row for row in rows if row["step"] and row[best_by] is not None), key=merit, default=None)
 
