@@ -21,7 +21,7 @@ from stealthrl_jobs.score import load_here
 def reward(file: str, run: str | None, config_name: str | None, overrides: Sequence[str]) -> None:
     """The file is one step, over which the composite reward is normalised. Rows with one source are one group."""
     config = run_config(run, config_name, overrides) if run else load_config(config_name, overrides)
-    calibration = without_data(config)
+    calibration = dict(without_data(config))
     if run:
         calibration |= _thresholds_that_hold(run, config)
     specs = reward_scorers(config)
