@@ -12,7 +12,7 @@ demo: .venv/.demo-models
 	.venv/bin/stealthrl evaluate --run $(DEMO) --out $(DEMO)-evaluation --method untrained --method policy
 
 test: setup lint
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 test-vllm: setup-vllm
 	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py

@@ -11,6 +11,8 @@ from tests import tiny
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# Two test files run at once, and the threads of their commands would spin on each other's cores.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 transformers.logging.disable_progress_bar()
 
 
