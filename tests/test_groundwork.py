@@ -78,6 +78,14 @@ def test_no_more_than_a_tenth_is_held_back():
     assert len(groundwork("validation.sources=1000").split.validation) == 20
 
 
+@pytest.mark.parametrize(("best_by", "each_group"), [("faithful_evasion", 0), ("fpr_gap", 3)])
+def test_validation_takes_the_sources_that_its_measure_counts(best_by, each_group):
+    writers = [Record(f"{group}{n}", f"{n} {group}", "human", group) for group in ("esl", "native") for n in range(99)]
+    split = groundwork(f"validation={{sources: 9, best_by: {best_by}}}", sources=[*SOURCES, *writers]).split
+    groups = [row.group for row in split.validation]
+    assert (len(groups), groups.count("esl"), groups.count("native")) == (9, each_group, each_group)
+
+
 def test_flagged_only_keeps_those_above_the_threshold():
     laid = groundwork("data={flagged_only: true, max_sources: 30}")
     assert laid.calibration[OWN.name].threshold == 94 and len(laid.split.training) == 30

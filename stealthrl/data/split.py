@@ -48,13 +48,13 @@ async def split_sources(sources: Sequence[Record], config: Config, are_flagged: 
 
 
 def validation_pool(sources: Sequence[Record], config: Config) -> list[Record]:
-    """The sources of a tenth of the documents, with the writer groups taking turns."""
+    """The sources of a tenth of the documents, those that can tell the best version first."""
     if not config.validates:
         return []
     first_of_each = {_document(source): source for source in reversed(_shuffled(sources))}
-    candidates = _taking_turns(_shuffled(first_of_each.values()))
+    candidates = _most_telling_first(first_of_each.values(), config)
     documents = set(map(_document, candidates[: len(candidates) // _DOCUMENTS_FOR_EACH_HELD_BACK]))
-    return _taking_turns(_shuffled(source for source in sources if _document(source) in documents))
+    return _most_telling_first((source for source in sources if _document(source) in documents), config)
 
 
 async def _first(candidates: Iterable[Record], count: int, screen: AreFlagged | None) -> list[Record]:
@@ -65,6 +65,14 @@ async def _first(candidates: Iterable[Record], count: int, screen: AreFlagged | 
         flags = await screen(batch) if screen else [True] * len(batch)
         chosen += compress(batch, (flag or row.label == "human" for row, flag in zip(batch, flags, strict=True)))
     return chosen[:count]
+
+
+def _most_telling_first(sources: Iterable[Record], config: Config) -> list[Record]:
+    """The FPR gap needs each writer group, and evasion has no use for a human text."""
+    in_turns = _taking_turns(_shuffled(sources))
+    if config.validation.best_by == "fpr_gap":
+        return in_turns
+    return sorted(in_turns, key=lambda source: source.label == "human")
 
 
 def _taking_turns(sources: Iterable[Record]) -> list[Record]:

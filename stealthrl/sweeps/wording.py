@@ -15,6 +15,7 @@ _YARDSTICK_KEYS = (
     "data.flagged_only",
     "calibration.",
     "validation.sources",
+    "validation.best_by",
     "reward.detectors",
     "semantic.entailment_model",
 )
