@@ -6,7 +6,7 @@ from typing import Any
 import ray
 import yaml
 
-from actors.placement import Resources
+from actors.placement import HEAD, Resources
 
 
 def hosts_fully_grown() -> list[Resources]:
@@ -16,7 +16,7 @@ def hosts_fully_grown() -> list[Resources]:
         return _live_hosts()
     node_types = launcher["available_node_types"]
     workers = [kind["resources"] for kind in node_types.values() for _ in range(min(kind.get("max_workers", 0), 4096))]
-    return [node_types[launcher["head_node_type"]]["resources"], *workers]
+    return [node_types[launcher["head_node_type"]]["resources"] | {HEAD: 1}, *workers]
 
 
 def max_workers() -> int | None:

@@ -9,6 +9,8 @@ from stealthrl.errors import UserError
 
 Resources = Mapping[str, float]
 
+HEAD = "node:__internal_head__"  # The resource that Ray gives its head alone.
+
 _ROUNDING = 1e-9
 
 

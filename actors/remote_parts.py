@@ -1,4 +1,4 @@
-"""The loop's sampler, reference and learner, each backed by a pool of actors."""
+"""The loops' sampler, reference and learners, each backed by a pool of actors."""
 
 import asyncio
 import math
@@ -8,10 +8,11 @@ import ray
 from ray.rllib.utils.schedules.scheduler import Scheduler
 
 from actors.pool import ActorPool
-from actors.shells import LearnerActor, ReferenceActor, RolloutActor
+from actors.shells import DetectorActor, LearnerActor, ReferenceActor, RolloutActor
 from stealthrl.allocation import Allocation
 from stealthrl.config.schema import Config
-from stealthrl.records import Adapter, EpisodeGroup, Group, LearnerState, Prompt, Update
+from stealthrl.models.hub import ModelRef
+from stealthrl.records import Adapter, Batch, EpisodeGroup, Group, LearnerState, Prompt, Update
 
 
 class RolloutPool:
@@ -50,6 +51,9 @@ class ReferencePool:
     async def start(self) -> None:
         await self._pool.start(self._size)
 
+    def stop(self) -> None:
+        self._pool.stop()
+
     async def logprobs(self, group: Group) -> list[tuple[float, ...]]:
         return await self._pool.call("logprobs", group=group)
 
@@ -71,8 +75,38 @@ class RemoteLearner:
         self._state = state
         return state
 
+    def stop(self) -> None:
+        self._pool.stop()
+
     async def update(self, groups: Sequence[EpisodeGroup], step: int) -> Update:
         learning_rate, kl_beta = (float(schedule.update(step)) for schedule in (self._learning_rate, self._kl_beta))
         update = await self._pool.call("update", groups=groups, learning_rate=learning_rate, kl_beta=kl_beta)
         self._state = update.state
         return update
+
+
+class RemoteTuner:
+    """Fine-tunes a detector, and outlives its actor as `RemoteLearner` does."""
+
+    def __init__(
+        self,
+        config: Config,
+        allocation: Allocation,
+        base: ModelRef,
+        signs: tuple[float, ...],
+        state: LearnerState | None,
+    ) -> None:
+        self.state = state
+        arguments = {"config": config, "base": base, "signs": signs}
+        self._pool = ActorPool(DetectorActor, allocation, config.deadlines, lambda: arguments | {"state": self.state})
+
+    async def start(self) -> None:
+        await self._pool.start(1)
+
+    def stop(self) -> None:
+        self._pool.stop()
+
+    async def update(self, batches: Sequence[Batch]) -> tuple[LearnerState, list[float]]:
+        state, losses = await self._pool.call("update", batches=batches)
+        self.state = state
+        return state, losses

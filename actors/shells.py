@@ -10,7 +10,8 @@ from typing import Any
 from actors.followers import Followers, give_up, meeting_point, own_host, use_rays_interface
 from stealthrl.allocation import Allocation
 from stealthrl.config.schema import Config
-from stealthrl.records import Adapter, EpisodeGroup, Group, LearnerState, Prompt, Update
+from stealthrl.models.hub import ModelRef
+from stealthrl.records import Adapter, Batch, EpisodeGroup, Group, LearnerState, Prompt, Update
 
 
 class _Shell:
@@ -46,6 +47,16 @@ class ReferenceActor(_Shell):
 
     def logprobs(self, group: Group) -> list[tuple[float, ...]]:
         return self._reference.logprobs(group)
+
+
+class DetectorActor(_Shell):
+    def load(self, config: Config, base: ModelRef, signs: tuple[float, ...], state: LearnerState | None) -> None:
+        from learner.detector import DetectorLearner
+
+        self._learner = DetectorLearner(config, base, signs, self._allocation.device, state)
+
+    def update(self, batches: list[Batch]) -> tuple[LearnerState, list[float]]:
+        return self._learner.update(batches)
 
 
 class LearnerActor(_Shell):

@@ -1,17 +1,15 @@
 """The learner: gradients accumulated over microbatches, then a clipped AdamW update."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
 
-import safetensors.torch
 import torch
 
 from learner.loss import METRICS, Targets, grpo_loss
-from learner.policy import export_adapter, import_adapter, new_policy
+from learner.optimizer import AdapterOptimizer
+from learner.policy import new_policy
 from learner.ranks import ALONE, Rank
 from stealthrl.config.schema import Config
-from stealthrl.errors import RunError
 from stealthrl.models.logprobs import completion_logprobs, token_budget
 from stealthrl.models.packing import TokenGroup, microbatches
 from stealthrl.records import Episode, EpisodeGroup, LearnerState, Update
@@ -23,11 +21,7 @@ class GrpoLearner:
         self._config = config
         self._rank = rank
         self.policy = new_policy(config, device)
-        self._parameters = {name: tensor for name, tensor in self.policy.named_parameters() if tensor.requires_grad}
-        self._optimizer = torch.optim.AdamW(self._parameters.values(), betas=(0.9, 0.95), weight_decay=0.0, fused=True)
-        self._version = 0
-        if state is not None:
-            self._restore(state)
+        self._optimizer = AdapterOptimizer(self.policy, state)
 
     def update(self, groups: Sequence[EpisodeGroup], learning_rate: float, kl_beta: float) -> Update:
         metrics = self.step(groups, learning_rate, kl_beta)
@@ -45,17 +39,12 @@ class GrpoLearner:
         }
         if updates:  # In the later ones, the gap is also the policy's own change.
             metrics["logprob_mismatch"] = updates[0]["logprob_mismatch"]
-        self._version += 1
+        self._optimizer.version += 1
         return {**metrics, "completion_tokens": tokens, "learning_rate": learning_rate, "kl_beta": kl_beta}
 
     def _descend(self, groups: Sequence[EpisodeGroup], learning_rate: float, kl_beta: float) -> dict[str, float]:
         metrics = self.accumulate_gradients(groups, kl_beta)
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._config.trainer.max_grad_norm)
-        if not norm.isfinite():
-            raise RunError(f"The gradient of step {self._version + 1} is not finite. The weights were left unchanged.")
-        self._optimizer.param_groups[0]["lr"] = learning_rate
-        self._optimizer.step()
-        return {**metrics, "grad_norm": norm.item()}
+        return {**metrics, "grad_norm": self._optimizer.descend(learning_rate, self._config.trainer.max_grad_norm)}
 
     def accumulate_gradients(self, groups: Sequence[EpisodeGroup], kl_beta: float) -> dict[str, float]:
         """Every rank is given all the groups, takes its turn at their microbatches, and ends with the whole sum."""
@@ -63,8 +52,7 @@ class GrpoLearner:
         episodes = [episode for group in groups for episode in group.episodes]
         step_tokens = sum(len(episode.completion.token_ids) for episode in episodes)
         token_groups = [TokenGroup(g.prompt_ids, [e.completion.token_ids for e in g.episodes]) for g in groups]
-        for parameter in self._parameters.values():
-            parameter.grad = torch.zeros_like(parameter)
+        self._optimizer.zero_gradients()
         metrics, remaining = torch.zeros(len(METRICS), device=self.policy.device), iter(episodes)
         for turn, batch in enumerate(microbatches(token_groups, token_budget(self.policy, trainer.microbatch_tokens))):
             own = list(islice(remaining, sum(len(group.completions) for group in batch)))
@@ -73,26 +61,11 @@ class GrpoLearner:
                 loss, shares = grpo_loss(policy_logprobs, self._targets(own), trainer, kl_beta, step_tokens)
                 loss.backward()
                 metrics += torch.stack([shares[name] for name in METRICS])
-        self._rank.add_up([metrics, *(parameter.grad for parameter in self._parameters.values())])
+        self._rank.add_up([metrics, *(parameter.grad for parameter in self._optimizer.parameters.values())])
         return {**dict(zip(METRICS, metrics.tolist(), strict=True)), "completion_tokens": step_tokens}
 
     def state(self) -> LearnerState:
-        moments = {
-            f"{name}/{kind}": tensor.cpu()
-            for name, parameter in self._parameters.items()
-            for kind, tensor in self._optimizer.state.get(parameter, {}).items()
-        }
-        return LearnerState(export_adapter(self.policy, self._version), safetensors.torch.save(moments))
-
-    def _restore(self, state: LearnerState) -> None:
-        import_adapter(self.policy, state.adapter)
-        self._version = state.adapter.version
-        indices = {name: index for index, name in enumerate(self._parameters)}
-        moments: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
-        for key, tensor in safetensors.torch.load(state.optimizer).items():
-            name, kind = key.split("/")
-            moments[indices[name]][kind] = tensor
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": dict(moments)})
+        return self._optimizer.state()
 
     def _targets(self, episodes: Sequence[Episode]) -> Targets:
         gamma, device = self._config.trainer.gamma, self.policy.device

@@ -115,6 +115,16 @@ def judge_spec(config: Config) -> ScorerSpec:
     return _on_one_model("judge", config.evaluation.judge, config)
 
 
+def screen_spec(config: Config) -> ScorerSpec:
+    """A judge on the reward's inference model, for choices that the evaluation's judge is then to check."""
+    return _on_one_model("judge", config.semantic.entailment_model, config)
+
+
+def meaning_scorers(config: Config) -> list[ScorerSpec]:
+    """All that choose and measure rewrites in a repair."""
+    return [spec(config) for spec in (screen_spec, semantic_spec, quality_spec, judge_spec)]
+
+
 def _on_one_model(kind: Kind, model: str, config: Config, layer: int | None = None) -> ScorerSpec:
     models = (ModelRef.of(model, config),)
     return ScorerSpec(name=kind, kind=kind, models=models, dtype=config.scoring.dtype, layer=layer)

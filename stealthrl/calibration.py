@@ -1,5 +1,6 @@
 """Where each training detector starts to flag, and how its scores turn into P(AI) and into evasion."""
 
+import json
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +9,11 @@ from typing import Literal
 
 from stealthrl.config.detectors import BUILT_IN
 from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.errors import UserError
+from stealthrl.luggage import locate
+from stealthrl.models.hub import THRESHOLDS_FILE
+
+THRESHOLDS_FORMAT = 1
 
 # A classifier's human scores spread over about this many log-odds. A statistic is stretched to match.
 _LOG_ODDS_A_SPREAD = 3.0
@@ -35,11 +41,29 @@ def calibrate(detector: DetectorConfig, target_fpr: float, human_scores: Sequenc
         threshold = sorted(human_scores, reverse=True)[math.floor(target_fpr * len(human_scores) + 1e-9)]
         spread = statistics.stdev(human_scores) if detector.is_zero_shot else None
         return Calibrated(threshold, spread or None, "data", len(human_scores))
-    shipped = detector.shipped.thresholds if detector.shipped and not detector.ai_label else {}
+    shipped = shipped_thresholds(detector)
     if target_fpr in shipped:
-        spread = (shipped[0.01] - shipped[0.05]) / (_NORMAL.inv_cdf(0.99) - _NORMAL.inv_cdf(0.95))
-        return Calibrated(shipped[target_fpr], spread if detector.is_zero_shot else None, "shipped")
+        spreads_apart = _NORMAL.inv_cdf(0.99) - _NORMAL.inv_cdf(0.95)
+        spread = (shipped[0.01] - shipped[0.05]) / spreads_apart if detector.is_zero_shot else None
+        return Calibrated(shipped[target_fpr], spread, "shipped")
     return Calibrated(_sigmoid_of(detector)[0], None, "assumed")
+
+
+def shipped_thresholds(detector: DetectorConfig) -> dict[float, float]:
+    """By target false positive rate: those of a built-in detector, or those in a repaired one's folder."""
+    if detector.ai_label or not detector.model_names:
+        return {}
+    if detector.shipped:
+        return detector.shipped.thresholds
+    if detector.is_zero_shot or not (path := locate(detector.model_names[0]) / THRESHOLDS_FILE).is_file():
+        return {}
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > THRESHOLDS_FORMAT:
+            raise UserError(f"{path} has format {stored['format']}, which needs a later StealthRL.")
+        return {float(target): float(each["score"]) for target, each in stored["overall"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is damaged. Without it, thresholds come from your data's human rows.") from None
 
 
 def without_data(config: Config) -> Calibration:

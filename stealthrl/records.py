@@ -95,8 +95,23 @@ class EpisodeGroup:
 
 
 @dataclass(frozen=True)
+class Example:
+    """A text that a detector learns from."""
+
+    text: str
+    is_ai: bool
+    weight: float  # Of its loss in its batch's.
+
+
+@dataclass(frozen=True)
+class Batch:
+    examples: tuple[Example, ...]
+    learning_rate: float
+
+
+@dataclass(frozen=True)
 class Adapter:
-    """One version of the policy, as the contents of PEFT's two files."""
+    """One version of a model that is trained, as the contents of PEFT's two files."""
 
     version: int
     peft_config: str = field(repr=False)  # JSON

@@ -9,14 +9,14 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from stealthrl.errors import RunError, UserError
-from stealthrl_jobs import cli_serve, cli_sweep
+from stealthrl_jobs import cli_harden, cli_serve, cli_sweep
 from stealthrl_jobs.console import quiet_libraries, say
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.options import Address, ConfigName, Detectors, File, Out, Overrides, Resume
 from stealthrl_jobs.signals import Interrupted, raise_on_signals
 
 app = Typer(
-    help="Shows where AI-text detectors break, by training a paraphraser against them.",
+    help="Shows where AI-text detectors break, by training a paraphraser against them, and repairs them.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -140,6 +140,9 @@ def evaluate(
     from stealthrl_jobs.evaluate import evaluate
 
     evaluate(request)
+
+
+app.command()(cli_harden.harden)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Where a command's results go: a folder that nothing overwrites, and perhaps a URI that mirrors it."""
 
+import copy
 import fcntl
 import hashlib
 import os
@@ -38,6 +39,7 @@ class Destination:
             self.folder = lasting_path(name if in_job() else f"runs/{name}")
         else:
             self.folder = lasting_path(out)
+        self._mirrored = self.folder
         self.name = self._mirror.uri if self._mirror else str(self.folder)
 
         if resume and self._mirror:
@@ -64,6 +66,12 @@ class Destination:
         finally:
             os.close(descriptor)
 
+    def part(self, name: str) -> "Destination":
+        """A subfolder of this claimed one, which is published with it."""
+        part = copy.copy(self)
+        part.folder, part.name = self.folder / name, f"{self.name.rstrip('/')}/{name}"
+        return part
+
     def abandon(self) -> None:
         """Empties a new folder that got no result, so that the corrected command can have it."""
         if not self.resume:
@@ -73,7 +81,7 @@ class Destination:
 
     def publish(self) -> None:
         if self._mirror:
-            self._mirror.upload(self.folder)
+            self._mirror.upload(self._mirrored)
 
     def try_to_publish(self) -> None:
         """A store that is away for a moment should not end the work. The next upload catches up."""

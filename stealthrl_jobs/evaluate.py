@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from stealthrl.calibration import shipped_thresholds
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import HELD_BACK
@@ -41,7 +42,7 @@ def _evaluate_scores(request: EvaluationRequest) -> None:
     )
     threshold_domains(table.texts, config.evaluation.thresholds == "per_domain")
     with destination.claimed():
-        _report(table, config, destination, {"judge": None, "runs": []})
+        report(table, config, destination, {"judge": None, "runs": []})
 
 
 def _evaluate_texts(request: EvaluationRequest) -> None:
@@ -73,7 +74,7 @@ def _evaluate_texts(request: EvaluationRequest) -> None:
         say(f"Evaluating {', '.join(lineup.methods)} into {destination.name}.")
         with Workbench(lineup.config, destination) as bench:
             rewrites, cut_off_notes = make_rewrites(bench, lineup, inputs)
-            methods = measure(bench, lineup, inputs, rewrites)
+            methods = measure(bench, lineup.config, inputs, rewrites)
         notes = [*overlap_notes, *inputs.notes, *cut_off_notes]
         if not request.data:
             notes.insert(0, "The texts are a dozen bundled, model-written passages. They show the report, and no more.")
@@ -82,7 +83,7 @@ def _evaluate_texts(request: EvaluationRequest) -> None:
             "best_of": lineup.config.evaluation.best_of if BEST_OF_N in lineup.policies else None,
             "runs": runs,
         }
-        _report(
+        report(
             Table(inputs.texts, methods, _detectors(lineup, methods, given), notes), lineup.config, destination, about
         )
 
@@ -112,13 +113,12 @@ def _detectors(lineup: Lineup, methods: list[Method], given: Mapping[str, float]
         relations = lineup.relations(spec)
         for method in methods:
             method.relations[spec.name] = relations.get(method.name, relations[UNTOUCHED])
-        is_as_measured = spec.dtype == "float32" and not settings.ai_label
-        shipped = settings.shipped.thresholds if settings.shipped and is_as_measured else {}
+        shipped = shipped_thresholds(settings) if spec.dtype == "float32" else {}
         detectors.append(Detector(spec.name, scale_of(settings), relations[UNTOUCHED], given.get(spec.name), shipped))
     return detectors
 
 
-def _report(table: Table, config: Config, destination: Destination, about: dict[str, Any]) -> None:
+def report(table: Table, config: Config, destination: Destination, about: dict[str, Any]) -> None:
     from stealthrl.evaluation.analysis import Analysis
     from stealthrl.evaluation.outputs import write_outputs
 

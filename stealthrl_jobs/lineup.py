@@ -40,7 +40,7 @@ class Lineup:
         runs = list(dict.fromkeys(request.runs))
         loaded = [load_policy(run, request.config_name, request.overrides) for run in runs]
         loaded = loaded or [load_policy(None, request.config_name, request.overrides)]
-        self.runs = dict(zip(_method_names(runs), runs, strict=True))
+        self.runs = dict(zip(method_names(runs), runs, strict=True))
         self.trained = {name: load_config(str(run_folder(run).config)) for name, run in self.runs.items()}
         self.config = _with_detectors(loaded[0].config, request.detectors, [policy.config for policy in loaded])
 
@@ -116,7 +116,7 @@ def _with_detectors(config: Config, names: Sequence[str], of_runs: Sequence[Conf
     return config.model_copy(update={"evaluation": evaluation, "revisions": revisions, "resources": resources})
 
 
-def _method_names(runs: Sequence[str]) -> list[str]:
+def method_names(runs: Sequence[str]) -> list[str]:
     if len(runs) == 1:
         return ["policy"]
     names = [Path(run).name for run in runs]

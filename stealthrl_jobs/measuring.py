@@ -1,11 +1,12 @@
 """Makes an evaluation's rewrites and scores, and lays them out as a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from reward_serving.specs import ScorerSpec, judge_spec, quality_spec, semantic_spec
+from reward_serving.specs import ScorerSpec, detector_spec, judge_spec, quality_spec, semantic_spec
 from stealthrl.calibration import ai_probability
+from stealthrl.config.schema import Config
 from stealthrl.data.sources import derive_seed
 from stealthrl.evaluation.inputs import Inputs
 from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Method
@@ -40,14 +41,17 @@ def make_rewrites(bench: Workbench, lineup: Lineup, inputs: Inputs) -> tuple[Rew
     return {name: (made | inputs.rewrites)[name] for name in lineup.methods}, notes
 
 
-def measure(bench: Workbench, lineup: Lineup, inputs: Inputs, rewrites: Rewrites) -> list[Method]:
-    config, sources, count = lineup.config, inputs.sources, len(inputs.records)
+def measure(
+    bench: Workbench, config: Config, inputs: Inputs, rewrites: Rewrites, unjudged: Collection[str] = (UNTOUCHED,)
+) -> list[Method]:
+    """With `evaluation.detectors`. The meaning of the methods in `unjudged` is not in question."""
+    sources, count = inputs.sources, len(inputs.records)
     places = [(name, row) for name, texts in rewrites.items() for row in texts]
     alone = {(name, row): Pair("", rewrites[name][row]) for name, row in places}
-    pairs = {(name, row): Pair(sources[row].text, rewrites[name][row]) for name, row in places if name != UNTOUCHED}
-    requests = dict.fromkeys(lineup.detector_specs(), alone)
-    if lineup.rewrites_anything:
-        of_ai = {place: pair for place, pair in alone.items() if place[1] in sources}
+    pairs = {(name, row): Pair(sources[row].text, rewrites[name][row]) for name, row in places if name not in unjudged}
+    requests = {detector_spec(detector, config): alone for detector in config.evaluation.detectors}
+    if pairs:
+        of_ai = {place: alone[place] for place in (*((UNTOUCHED, row) for row in sources), *pairs)}
         requests |= {semantic_spec(config): pairs, quality_spec(config): of_ai, judge_spec(config): pairs}
     answers = bench.score({spec: list(asked.values()) for spec, asked in requests.items()})
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from reward_serving.specs import judge_spec, reward_scorers
+from reward_serving.specs import detector_spec, judge_spec, meaning_scorers, reward_scorers
 from stealthrl.config.loading import load_config, preset_names
 from stealthrl.luggage import locate
 from stealthrl.sweeps.definition import sweep_names
+from stealthrl_jobs.hardening.request import HardenRequest
 from stealthrl_jobs.lineup import EvaluationRequest, Lineup
 from stealthrl_jobs.mirror import refuse_credentials
 from stealthrl_jobs.policies import load_policy
@@ -61,6 +62,17 @@ def evaluate(address: str, request: EvaluationRequest) -> NoReturn:
         lineup = Lineup(replace(request, runs=runs, methods=()), made_elsewhere=[])
         models, scorers = [policy_model(policy.config) for policy in lineup.policies.values()], lineup.scorers()
     sys.exit(submit(address, [*_config_file(request.config_name), *files], models, scorers, runs))
+
+
+def harden(address: str, request: HardenRequest) -> NoReturn:
+    refuse_credentials(request.out or "")
+    runs = _local(request.runs)
+    local = replace(request, runs=runs)
+    config = local.load_config()
+    policies = [load_policy(run, request.config_name, request.overrides).config for run in runs]
+    scorers = [detector_spec(local.load_detector(config), config), *reward_scorers(config), *meaning_scorers(config)]
+    files = [*_config_file(request.config_name), *request.data, *request.test]
+    sys.exit(submit(address, files, map(policy_model, [config, *policies]), scorers, runs))
 
 
 def serve_up(address: str, config_name: str | None, overrides: Sequence[str]) -> NoReturn:

@@ -22,15 +22,17 @@ from stealthrl_jobs.scoring_service import services_of, serving
 from stealthrl_jobs.signals import run_until_signal
 
 
-def run_session(plan: Plan, destination: Destination, state: TrainingState | None, started_at: float) -> None:
-    """The destination holds the run's inputs already."""
+def run_session(
+    plan: Plan, destination: Destination, state: TrainingState | None, started_at: float, make_room: bool = False
+) -> None:
+    """The destination holds the run's inputs already. `make_room` is for a command with more to do on this Ray."""
     recorder = Recorder(plan.config, destination, state, started_at)
     if state and state.step == plan.config.trainer.max_steps:
         recorder.close()
         return
     services = services_of(plan)
     say(f"Loading {', '.join(plan.allocations)}.")
-    with serving(services):
+    with serving(services, make_room):
         run_until_signal(_train(plan, services, state, recorder))
 
 
@@ -59,6 +61,8 @@ async def _train(plan: Plan, services: list[Service], state: TrainingState | Non
         )
     finally:
         recorder.close()
+    for pool in (sampler, reference, learner):
+        pool.stop()
 
 
 async def _lay_groundwork(config: Config, folder: RunFolder, detectors: ServeScorer) -> Groundwork:

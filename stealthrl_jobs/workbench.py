@@ -35,7 +35,7 @@ class Workbench(ExitStack):
 
     def __init__(self, config: Config, destination: Destination | None) -> None:
         super().__init__()
-        self._config = config
+        self.config = config
         self._destination = destination
         folder = destination.folder / KEPT if destination else None
         self._rewrites, self._scores = (Kept(folder and folder / name) for name in ("rewrites.jsonl", "scores.jsonl"))
@@ -44,7 +44,7 @@ class Workbench(ExitStack):
 
     def __enter__(self) -> Self:
         if self._destination:
-            write_atomically(self._destination.folder / "config.yaml", dump_config(self._config).encode())
+            write_atomically(self._destination.folder / "config.yaml", dump_config(self.config).encode())
             self.push(self._leave)
         return self
 
@@ -61,7 +61,7 @@ class Workbench(ExitStack):
                     work.setdefault(policy.identity(), (policy, []))[1].append((source, missing))
         for work in by_base.values():
             plan = rollout_plan(next(iter(work.values()))[0])
-            self._start_ray(plan)
+            self.start_ray(plan)
             run_until_signal(self._sample(plan, list(work.values())))
         return [[[self._rewrites.values[key] for key in by_seed.values()] for by_seed in each] for each in keys]
 
@@ -71,8 +71,8 @@ class Workbench(ExitStack):
             spec: [p for p, key in found.items() if key not in self._scores.values] for spec, found in keys.items()
         }
         wanted = [spec for spec, pairs in missing.items() if pairs]
-        for plan, specs in self._turns(sharing_models(wanted) if self._config.scoring.share_models else wanted):
-            self._start_ray(plan)
+        for plan, specs in self._turns(sharing_models(wanted) if self.config.scoring.share_models else wanted):
+            self.start_ray(plan)
             from stealthrl_jobs.scoring_service import services_of, serving
 
             services = services_of(plan, specs)
@@ -80,29 +80,30 @@ class Workbench(ExitStack):
                 run_until_signal(_together([self._ask(service, missing, keys) for service in services]))
         return {spec: [self._scores.values[keys[spec][pair]] for pair in pairs] for spec, pairs in requests.items()}
 
+    def start_ray(self, plan: Plan) -> None:
+        plan.check()
+        if not self._has_ray:
+            self.enter_context(plan.ray(logs=self._destination.folder / "logs" if self._destination else None))
+            self._has_ray = True
+
     def _leave(self, _: object, error: BaseException | None, __: object) -> None:
         assert self._destination
-        if error and (self._rewrites.values or self._scores.values):
+        has_checkpoint = any(self._destination.folder.rglob("checkpoints/*.zip"))
+        if error and (self._rewrites.values or self._scores.values or has_checkpoint):
             say(f"The work so far is kept. To go on, repeat the command with --resume --out {self._destination.name}")
         elif error:
             self._destination.abandon()
         self._destination.try_to_publish()
 
     def _rewrite_keys(self, policy: Policy, sources: Sequence[Record], count: int) -> list[dict[int, str]]:
-        identity, seed = policy.identity(), self._config.seed
+        identity, seed = policy.identity(), self.config.seed
         return [{each: key_of(identity, row.text, each) for each in rewrite_seeds(row, seed, count)} for row in sources]
 
     def _turns(self, specs: list[ScorerSpec]) -> Iterator[tuple[Plan, list[ScorerSpec]]]:
-        if in_job() and specs and _fits(plan := make_plan(self._config, [], specs)):
+        if in_job() and specs and _fits(plan := make_plan(self.config, [], specs)):
             yield plan, specs
         else:
-            yield from ((make_plan(self._config, [], [spec]), [spec]) for spec in specs)
-
-    def _start_ray(self, plan: Plan) -> None:
-        plan.check()
-        if not self._has_ray:
-            self.enter_context(plan.ray(logs=self._destination.folder / "logs" if self._destination else None))
-            self._has_ray = True
+            yield from ((make_plan(self.config, [], [spec]), [spec]) for spec in specs)
 
     async def _sample(self, plan: Plan, work: list[tuple[Policy, list[tuple[Record, dict[int, str]]]]]) -> None:
         from actors.remote_parts import RolloutPool
@@ -138,8 +139,8 @@ class Workbench(ExitStack):
         size = 1 if spec.kind == "judge" else REQUEST_TEXTS
         requests = (pairs[start : start + size] for start in range(0, len(pairs), size))
         say(f"Scoring {len(pairs):,} texts with {spec.name}.")
-        await wait_until_ready([service], self._config.deadlines.start_s)
-        client = ServeScorer([service], self._config.deadlines.attempts)
+        await wait_until_ready([service], self.config.deadlines.start_s)
+        client = ServeScorer([service], self.config.deadlines.attempts)
 
         async def work() -> None:
             nonlocal done

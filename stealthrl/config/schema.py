@@ -251,6 +251,22 @@ class EvaluationConfig(Section):
     resamples: Annotated[int, Field(ge=100, le=10_000)] = 1000
 
 
+class HardenConfig(Section):
+    epochs: Annotated[int, Field(ge=1, le=100)] | None = None
+    batch_size: PositiveInt = 16
+    learning_rate: PositiveFloat = 3e-4
+    rewritten_texts: NonNegativeInt = 200
+    rewrite_weight: PositiveFloat = 3.0
+    max_group_weight: Annotated[float, Field(ge=1)] = 4.0
+    controls: bool = True
+    held_out_domain: str | None = None
+    held_out_generator: str | None = None
+    typo_share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    attacked_texts: PositiveInt = 200
+    fresh_attack: bool = True
+    best_of: Annotated[int, Field(ge=2, le=1024)] = 16
+
+
 class ResourceConfig(Section):
     """What each process of one kind asks of Ray. None inherits from `resources.scorers`, or else is automatic."""
 
@@ -289,6 +305,7 @@ class Config(Section):
     quality: QualityConfig = QualityConfig()
     scoring: ScoringConfig = ScoringConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
+    harden: HardenConfig = HardenConfig()
     resources: dict[str, ResourceConfig] = {}
     deadlines: DeadlineConfig = DeadlineConfig()
     revisions: dict[str, str] = {}

@@ -29,7 +29,7 @@ class Split:
 
 def calibration_rows(records: Iterable[Record], config: Config) -> list[Record]:
     human = {row.text: row for row in records if not is_source(row, config.data.human_sources)}
-    return _shuffled(human.values())[: config.calibration.max_rows]
+    return shuffled(human.values())[: config.calibration.max_rows]
 
 
 async def split_sources(sources: Sequence[Record], config: Config, are_flagged: AreFlagged) -> Split:
@@ -40,7 +40,7 @@ async def split_sources(sources: Sequence[Record], config: Config, are_flagged: 
     training = [source for source in sources if _document(source) not in documents and source.text not in texts]
     training = [part for source in training for part in in_parts(source, config.rollout.part_words)]
     if screen or data.max_sources:
-        training = await _first(_shuffled(training), data.max_sources or len(training), screen)
+        training = await _first(shuffled(training), data.max_sources or len(training), screen)
     if not training:
         cause = "data.flagged_only is set, and no detector flags one" if screen else "validation holds back every text"
         raise UserError(f"No source is left to train on: {cause}.")
@@ -51,7 +51,7 @@ def validation_pool(sources: Sequence[Record], config: Config) -> list[Record]:
     """The sources of a tenth of the documents, those that can tell the best version first."""
     if not config.validates:
         return []
-    first_of_each = {_document(source): source for source in reversed(_shuffled(sources))}
+    first_of_each = {_document(source): source for source in reversed(shuffled(sources))}
     candidates = _most_telling_first(first_of_each.values(), config)
     documents = set(map(_document, candidates[: len(candidates) // _DOCUMENTS_FOR_EACH_HELD_BACK]))
     return _most_telling_first((source for source in sources if _document(source) in documents), config)
@@ -69,7 +69,7 @@ async def _first(candidates: Iterable[Record], count: int, screen: AreFlagged | 
 
 def _most_telling_first(sources: Iterable[Record], config: Config) -> list[Record]:
     """The FPR gap needs each writer group, and evasion has no use for a human text."""
-    in_turns = _taking_turns(_shuffled(sources))
+    in_turns = _taking_turns(shuffled(sources))
     if config.validation.best_by == "fpr_gap":
         return in_turns
     return sorted(in_turns, key=lambda source: source.label == "human")
@@ -82,7 +82,7 @@ def _taking_turns(sources: Iterable[Record]) -> list[Record]:
     return [source for source in chain.from_iterable(zip_longest(*by_group.values())) if source]
 
 
-def _shuffled(rows: Iterable[Record]) -> list[Record]:
+def shuffled(rows: Iterable[Record]) -> list[Record]:
     return sorted(rows, key=lambda row: derive_seed(row.text))
 
 

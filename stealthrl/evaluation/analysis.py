@@ -90,7 +90,7 @@ class Analysis:
                     "detector": card.detector.name,
                     "auroc": ours["auroc"].minus(theirs["auroc"]),
                     **{
-                        key: {target: _rate_difference(one, theirs[key][target]) for target, one in ours[key].items()}
+                        key: {target: rate_difference(one, theirs[key][target]) for target, one in ours[key].items()}
                         for key in ("tpr", *EVASIONS)
                     },
                     **measures,
@@ -117,7 +117,7 @@ class Analysis:
                         )
                         entry.setdefault(key, {})[target] = ours
                         entry.setdefault(f"{key}_against", {})[target] = theirs
-                        entry.setdefault(f"{key}_difference", {})[target] = _rate_difference(ours, theirs)
+                        entry.setdefault(f"{key}_difference", {})[target] = rate_difference(ours, theirs)
                 yield entry
 
     def _slices(self) -> Iterator[Entry]:
@@ -162,7 +162,7 @@ def _known_to_all(rows: np.ndarray, *columns: np.ndarray | None) -> np.ndarray:
     return rows
 
 
-def _rate_difference(one: Figure, other: Figure) -> Figure:
+def rate_difference(one: Figure, other: Figure) -> Figure:
     """That no text has told two rates apart does not make them equal: the next one might."""
     difference = one.minus(other)
     if difference.value is None:
@@ -173,7 +173,7 @@ def _rate_difference(one: Figure, other: Figure) -> Figure:
 
 def _gap(one: Figure, other: Figure) -> Figure:
     """Between the rates of different texts. Newcombe's interval is the floor."""
-    gap = _rate_difference(one, other)
+    gap = rate_difference(one, other)
     if gap.value is None or one.value is None or other.value is None:
         return gap
     ours, theirs = (

@@ -31,9 +31,9 @@ def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
     texts, threshold = analysis.table.texts, card.thresholds[str(TARGETS[0])]
     if threshold.origin == "shipped":
         yield (
-            "The data has no human texts to calibrate on, so the thresholds shipped with StealthRL stand in. They were "
-            "set on other texts, of 60 to 120 words: their false positive rate on yours is unknown, and the intervals "
-            "take them as fixed."
+            "The data has no human texts to calibrate on, so the detector's shipped thresholds stand in. They were "
+            "set on other texts, for a built-in detector of 60 to 120 words: their false positive rate on yours is "
+            "unknown, and the intervals take them as fixed."
         )
         return
     if not (counts := threshold.calibration_counts):

@@ -38,9 +38,9 @@ def _untouched(entry: Entry, target: str) -> str:
     tpr, fpr = entry["tpr"][target], entry["achieved_fpr"][target]
     name, clauses = "the detector" if entry["detector"] == UNNAMED else entry["detector"], []
     if tpr.value is not None:
-        clauses.append(f"catches {_with_range(tpr)} of {tpr.count:,} untouched AI texts")
+        clauses.append(f"catches {with_range(tpr)} of {tpr.count:,} untouched AI texts")
     if fpr.value is not None:
-        clauses.append(f"wrongly flags {_with_range(fpr)} of {fpr.count:,} human texts")
+        clauses.append(f"wrongly flags {with_range(fpr)} of {fpr.count:,} human texts")
     if not clauses:
         return f"For {name}, no rate on untouched text can be given. {tpr.reason}"
     return f"At {target_name(target)}, {name} {', and '.join(clauses)}."
@@ -51,10 +51,10 @@ def _rewritten(entries: list[Entry], target: str) -> Iterator[str]:
     if best := max(judged, key=lambda entry: _proven_strength(entry, target), default=None):
         faithful, strict = best["faithful_evasion"][target], best["strict_evasion"][target]
         if faithful.value:
-            by_strict = f", and {_with_range(strict)} by the strict measure" if strict.value is not None else ""
+            by_strict = f", and {with_range(strict)} by the strict measure" if strict.value is not None else ""
             yield (
                 f"The strongest method, {best['method']}, rewrote {faithful.count:,} texts that it catches, and gets "
-                f"{_with_range(faithful)} of them past it with their meaning kept{by_strict}."
+                f"{with_range(faithful)} of them past it with their meaning kept{by_strict}."
             )
         else:
             yield (
@@ -66,7 +66,7 @@ def _rewritten(entries: list[Entry], target: str) -> Iterator[str]:
     scored = [entry for entry in entries if entry["tpr"][target].value is not None]
     if lowest := min(scored, key=lambda entry: entry["tpr"][target].interval[::-1], default=None):
         yield (
-            f"Whatever became of the meaning, it catches {_with_range(lowest['tpr'][target])} of the rewrites "
+            f"Whatever became of the meaning, it catches {with_range(lowest['tpr'][target])} of the rewrites "
             f"by {lowest['method']}."
         )
 
@@ -87,6 +87,6 @@ def _fairness(entry: Entry, target: str) -> Iterator[str]:
         )
 
 
-def _with_range(figure: Figure) -> str:
+def with_range(figure: Figure) -> str:
     low, high = figure.interval or (0, 1)
     return f"{percent(figure.value or 0)} ({percent(low)} to {percent(high)})"

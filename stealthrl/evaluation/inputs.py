@@ -36,20 +36,35 @@ def method_of(row: Row) -> str:
 def read_inputs(
     data: Sequence[str], calibration: str | None, rewrite_files: Sequence[str], by: Sequence[str], encoding: str | None
 ) -> Inputs:
-    rows = [record for name in dict.fromkeys(data) for record in read_records(name, encoding)]
-    records = _labelled([record for record in rows if method_of(record.columns) == UNTOUCHED])
-    if not records:
-        raise UserError("--data has no untouched text: every row has a 'method'.")
-    made_elsewhere = [(method_of(record.columns), record) for record in rows] + [
+    rows = read_files(data, encoding)
+    from_files = [
         (cell_text(record.columns.get("method")) or Path(name).stem, record)
         for name in dict.fromkeys(rewrite_files)
         for record in read_records(name, encoding)
     ]
+    return inputs_of(rows, by, (calibration, read_records(calibration, encoding)) if calibration else None, from_files)
+
+
+def read_files(names: Sequence[str], encoding: str | None) -> list[Record]:
+    return [record for name in dict.fromkeys(names) for record in read_records(name, encoding)]
+
+
+def inputs_of(
+    rows: Sequence[Record],
+    by: Sequence[str],
+    calibration: tuple[str, Sequence[Record]] | None = None,
+    named_rewrites: Sequence[tuple[str, Record]] = (),
+) -> Inputs:
+    """`calibration` is a file's name with its rows."""
+    records = _labelled([record for record in rows if method_of(record.columns) == UNTOUCHED])
+    if not records:
+        raise UserError("--data has no untouched text: every row has a 'method'.")
+    made_elsewhere = [*((method_of(record.columns), record) for record in rows), *named_rewrites]
     rewrites, notes = _match([pair for pair in made_elsewhere if pair[0].lower() != UNTOUCHED], records)
 
     tested = len(records)
     if calibration:
-        humans, left_out = _calibration_rows(calibration, encoding, records)
+        humans, left_out = _calibration_rows(*calibration, records)
         records += humans
         notes += [f"{left_out:,} {SHARED_WITH_TEST}"] if left_out else []
 
@@ -57,24 +72,28 @@ def read_inputs(
     for row, record in enumerate(records):
         own = cell_text(record.columns.get("id")) if row < tested else None
         # A text that stands twice is one document, so that it cannot both set a threshold and test it.
-        document = documents.setdefault(_gist(record), _document(record) or own or _gist(record))
+        document = documents.setdefault(gist(record), _document(record) or own or gist(record))
         builder.add(record.id, record.label == "ai", in_data=row < tested)
         builder.describe(row, document, record.text, record.columns)
     return Inputs(records, builder.build(), rewrites, notes)
 
 
 def count_overlap(tested: Sequence[Record], trained_on: Sequence[Record]) -> int:
-    """How many tested texts share their document, their words or a long run of words with a text trained on."""
+    return len(overlapping(tested, trained_on))
+
+
+def overlapping(rows: Sequence[Record], others: Sequence[Record]) -> set[int]:
+    """The rows that share their document, their words or a long run of words with one of the others."""
     rows_by_mark: dict[object, list[int]] = defaultdict(list)
-    for row, record in enumerate(tested):
+    for row, record in enumerate(rows):
         for mark in _marks(record):
             rows_by_mark[mark].append(row)
-    return len({row for record in trained_on for mark in _marks(record) for row in rows_by_mark.pop(mark, ())})
+    return {row for record in others for mark in _marks(record) for row in rows_by_mark.pop(mark, ())}
 
 
 def _marks(record: Record) -> set[object]:
     document = [("document", name)] if (name := _document(record)) else []
-    return {_gist(record), *document, *map(hash, runs_of_words(record.text, _OVERLAP_WORDS))}
+    return {gist(record), *document, *map(hash, runs_of_words(record.text, _OVERLAP_WORDS))}
 
 
 def _labelled(records: list[Record]) -> list[Record]:
@@ -83,13 +102,13 @@ def _labelled(records: list[Record]) -> list[Record]:
     return records
 
 
-def _calibration_rows(name: str, encoding: str | None, tested: list[Record]) -> tuple[list[Record], int]:
-    rows = _labelled([row for row in read_records(name, encoding) if method_of(row.columns) == UNTOUCHED])
+def _calibration_rows(name: str, given: Sequence[Record], tested: list[Record]) -> tuple[list[Record], int]:
+    rows = _labelled([row for row in given if method_of(row.columns) == UNTOUCHED])
     if not (humans := [record for record in rows if record.label == "human"]):
         raise UserError(f"{name} has no untouched human row to calibrate on.")
     test_humans = [record for record in tested if record.label == "human"]
-    texts, documents = set(map(_gist, test_humans)), set(map(_document, test_humans)) - {None}
-    if not (own := [row for row in humans if _gist(row) not in texts and _document(row) not in documents]):
+    texts, documents = set(map(gist, test_humans)), set(map(_document, test_humans)) - {None}
+    if not (own := [row for row in humans if gist(row) not in texts and _document(row) not in documents]):
         raise UserError(
             f"Every human row of {name} shares a document or a text with the tested rows. "
             "Without --calibration, those are split by document."
@@ -134,5 +153,5 @@ def _document(record: Record) -> str | None:
     return cell_text(record.columns.get("document"))
 
 
-def _gist(record: Record) -> str:
+def gist(record: Record) -> str:
     return " ".join(words(record.text))

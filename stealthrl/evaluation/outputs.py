@@ -14,7 +14,7 @@ from stealthrl.evaluation.analysis import Analysis, Entry
 from stealthrl.evaluation.calibration import Threshold
 from stealthrl.evaluation.caveats import caveats
 from stealthrl.evaluation.finding import finding
-from stealthrl.evaluation.report import render_report
+from stealthrl.evaluation.report import TEMPLATE, render_report
 from stealthrl.evaluation.resampling import Figure
 from stealthrl.evaluation.table import Table
 from stealthrl.files import write_atomically
@@ -24,8 +24,10 @@ FORMAT = 1
 _PARTS = {"": "value", "_interval": "interval", "_count": "count", "_reason": "reason"}
 
 
-def write_outputs(folder: Path, analysis: Analysis, about: dict[str, Any]) -> dict[str, Any]:
-    """Returns what results.json holds."""
+def write_outputs(
+    folder: Path, analysis: Analysis, about: dict[str, Any], template: str = TEMPLATE, **shown: Any
+) -> dict[str, Any]:
+    """Returns what results.json holds. Another template extends the evaluation's, and is given `shown` too."""
     notes = caveats(analysis)
     results = {
         "format": FORMAT,
@@ -43,14 +45,14 @@ def write_outputs(folder: Path, analysis: Analysis, about: dict[str, Any]) -> di
             for card in analysis.cards
         ],
         **{
-            key: [_plain(entry) for entry in getattr(analysis, key)]
+            key: [plain(entry) for entry in getattr(analysis, key)]
             for key in ("results", "differences", "detector_pairs", "slices")
         },
     }
     write_atomically(folder / "samples.jsonl", (f"{json.dumps(row)}\n".encode() for row in _samples(analysis.table)))
     write_atomically(folder / "results.csv", _as_csv(analysis.results).encode("utf-8-sig"))
     write_atomically(folder / "results.json", json.dumps(results, indent=1, allow_nan=False).encode())
-    write_atomically(folder / "report.html", render_report(analysis, notes, about).encode())
+    write_atomically(folder / "report.html", render_report(analysis, notes, about, template, **shown).encode())
     return results
 
 
@@ -68,18 +70,18 @@ def _describe(threshold: Threshold, analysis: Analysis) -> dict[str, Any]:
     return {"origin": threshold.origin, "values": values}
 
 
-def _plain(entry: Entry) -> dict[str, Any]:
+def plain(entry: Entry) -> dict[str, Any]:
     """A figure becomes a plain number, with its interval, count and reason under keys beside it."""
-    plain: dict[str, Any] = {}
+    flat: dict[str, Any] = {}
     for key, held in entry.items():
         if isinstance(held, Figure):
-            plain |= {key + suffix: getattr(held, part) for suffix, part in _PARTS.items()}
+            flat |= {key + suffix: getattr(held, part) for suffix, part in _PARTS.items()}
         elif isinstance(held, dict):
             for suffix, part in _PARTS.items():
-                plain[key + suffix] = {target: getattr(figure, part) for target, figure in held.items()}
+                flat[key + suffix] = {target: getattr(figure, part) for target, figure in held.items()}
         else:
-            plain[key] = held
-    return plain
+            flat[key] = held
+    return flat
 
 
 def _as_csv(results: list[Entry]) -> str:

@@ -9,11 +9,13 @@ from stealthrl.evaluation.finding import finding, headline_target, percent, targ
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.pages import render
 
+TEMPLATE = "evaluation/report.html.jinja"
 
-def render_report(analysis: Analysis, notes: list[str], about: dict[str, Any]) -> str:
+
+def render_report(analysis: Analysis, notes: list[str], about: dict[str, Any], template: str, **shown: Any) -> str:
     targets = dict.fromkeys(target for card in analysis.cards for target in reversed(card.thresholds))
     return render(
-        "evaluation/report.html.jinja",
+        template,
         analysis=analysis,
         methods=[method.name for method in analysis.table.methods],
         targets={target: target_name(target) for target in targets},
@@ -22,6 +24,7 @@ def render_report(analysis: Analysis, notes: list[str], about: dict[str, Any]) -
         about=about,
         sections=[_section(analysis, card) for card in analysis.cards],
         percent=percent,
+        **shown,
     )
 
 

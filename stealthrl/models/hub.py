@@ -19,6 +19,9 @@ _FULL_NAMES = {
     "roberta-base-openai-detector": "openai-community/roberta-base-openai-detector",
     "roberta-large-openai-detector": "openai-community/roberta-large-openai-detector",
 }
+# A repaired detector gets these once it has been scored, and is the same model with them as without.
+THRESHOLDS_FILE, CARD_FILE = "stealthrl_thresholds.json", "README.md"
+
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
 
@@ -45,13 +48,18 @@ class ModelRef:
 
     def pinned(self) -> "ModelRef":
         config = _config_file(self)
-        revision = digest(model_files(config.parent)) if self.is_folder else config.parent.name
+        revision = _revision_of(config.parent) if self.is_folder else config.parent.name
         return replace(self, revision=revision)
 
 
 def model_files(folder: Path) -> list[Path]:
     """Leaves out what trainers put beside a model: checkpoints in subfolders, optimizer state, hidden files."""
     return [path for path in folder.iterdir() if path.is_file() and path.name[0] != "." and path.suffix != ".pt"]
+
+
+def _revision_of(folder: Path) -> str:
+    added_later = (THRESHOLDS_FILE, CARD_FILE) if (folder / THRESHOLDS_FILE).exists() else ()
+    return digest(path for path in model_files(folder) if path.name not in added_later)
 
 
 def read_model_config(model: ModelRef) -> dict[str, Any]:

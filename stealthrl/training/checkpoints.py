@@ -21,14 +21,14 @@ def list_checkpoints(folder: Path) -> list[Path]:
 
 def save_checkpoint(folder: Path, state: TrainingState, config: Config) -> None:
     trainer = config.trainer
-    header = {
-        "format": FORMAT,
-        "step": state.step,
-        "versions": sorted(state.adapters),
-        # Both follow from the step and the config. They stand here for readers that have only this file.
-        "sources_seen": state.step * trainer.groups_per_step,
-        "schedules": {"learning_rate": trainer.learning_rate, "kl_beta": trainer.kl_beta},
-    }
+    # Both follow from the step and the config. They stand here for readers that have only this file.
+    schedules = {"learning_rate": trainer.learning_rate, "kl_beta": trainer.kl_beta}
+    sources_seen = state.step * trainer.groups_per_step
+    write_checkpoint(folder, state, trainer.keep_checkpoints, sources_seen=sources_seen, schedules=schedules)
+
+
+def write_checkpoint(folder: Path, state: TrainingState, keep: int, **about: object) -> None:
+    header = {"format": FORMAT, "step": state.step, "versions": sorted(state.adapters), **about}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("state.json", json.dumps(header))
@@ -38,7 +38,7 @@ def save_checkpoint(folder: Path, state: TrainingState, config: Config) -> None:
             archive.writestr(f"adapter-{version}.safetensors", adapter.weights)
     folder.mkdir(exist_ok=True)
     write_atomically(folder / f"step-{state.step:08d}.zip", content.getvalue())
-    for outdated in [*list_checkpoints(folder)[: -trainer.keep_checkpoints], *folder.glob(".*.partial")]:
+    for outdated in [*list_checkpoints(folder)[:-keep], *folder.glob(".*.partial")]:
         outdated.unlink()
 
 

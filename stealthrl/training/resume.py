@@ -23,6 +23,7 @@ MAY_CHANGE = (
     "data.encoding",
     "scoring.share_models",
     "evaluation",
+    "harden",
     "device",
     "gpu_memory_gib",
     "trust_remote_code",

@@ -1,0 +1,89 @@
+"""Fine-tunes a classifier, with LoRA on its linear layers and its whole head, and saves it as a plain model."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+from transformers import AutoModelForSequenceClassification
+
+from learner.optimizer import AdapterOptimizer
+from learner.policy import import_adapter
+from stealthrl.config.schema import Config
+from stealthrl.models.hardware import resolve_dtype
+from stealthrl.models.hub import ModelRef
+from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
+from stealthrl.models.windows import batches, encoder_windows
+from stealthrl.records import Adapter, Batch, Example, LearnerState
+
+_MAX_GRAD_NORM = 1.0
+
+
+class DetectorLearner:
+    """`signs` are those of the logits in the log-odds of AI."""
+
+    def __init__(
+        self, config: Config, base: ModelRef, signs: Sequence[float], device: str, state: LearnerState | None = None
+    ) -> None:
+        self.model = _with_adapter(config, base, device)
+        self._tokenizer = load_tokenizer(base)
+        self._signs = torch.tensor(signs, device=device)
+        self._in_bfloat16 = resolve_dtype(config.model.dtype, device) == "bfloat16"
+        self._optimizer = AdapterOptimizer(self.model, state)
+
+    def update(self, lessons: Sequence[Batch]) -> tuple[LearnerState, list[float]]:
+        losses = []
+        for batch in lessons:
+            losses += self.accumulate_gradients(batch.examples)
+            self._optimizer.descend(batch.learning_rate, _MAX_GRAD_NORM)
+        self._optimizer.version += 1
+        return self._optimizer.state(), losses
+
+    def accumulate_gradients(self, examples: Sequence[Example]) -> list[float]:
+        """Returns each example's loss. The windows of a long text share its weight, by their tokens."""
+        self._optimizer.zero_gradients()
+        classifier, device = self.model.get_base_model(), self._signs.device
+        texts = [example.text for example in examples]
+        windows = encoder_windows(self._tokenizer, texts, window_tokens(classifier, self._tokenizer))
+        tokens = Counter(window.owner for window in windows for _ in window.token_ids)
+        losses = torch.zeros(len(examples), device=device)
+        for batch, inputs in batches(windows, classifier):
+            with torch.autocast(device.type, torch.bfloat16, enabled=self._in_bfloat16):
+                log_odds = (classifier(**inputs).logits.float() * self._signs).sum(1)
+            owners = [window.owner for window in batch]
+            is_ai = log_odds.new_tensor([examples[owner].is_ai for owner in owners])
+            shares = log_odds.new_tensor([len(window.token_ids) / tokens[window.owner] for window in batch])
+            own = torch.nn.functional.binary_cross_entropy_with_logits(log_odds, is_ai, shares, reduction="none")
+            (own @ own.new_tensor([examples[owner].weight for owner in owners])).backward()
+            losses.index_add_(0, torch.tensor(owners, device=device), own.detach())
+        return losses.tolist()
+
+
+def save_detector(config: Config, base: ModelRef, signs: Sequence[float], adapter: Adapter, folder: Path) -> None:
+    """The folder appears whole or not at all."""
+    model = _with_adapter(config, base, "cpu")
+    import_adapter(model, adapter)
+    merged = model.merge_and_unload()
+    merged.config.id2label = {index: "ai" if sign > 0 else "human" for index, sign in enumerate(signs)}
+    merged.config.label2id = {label: index for index, label in merged.config.id2label.items()}
+    merged.config.problem_type = None  # A pipeline then takes the softmax of two logits, and the sigmoid of one.
+    tokenizer = load_tokenizer(base)
+    tokenizer.model_max_length = window_tokens(merged, tokenizer)
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    merged.save_pretrained(partial)
+    tokenizer.save_pretrained(partial)
+    partial.replace(folder)
+
+
+def _with_adapter(config: Config, base: ModelRef, device: str) -> Any:
+    """Without dropout, so that a step follows from the state and the batch alone."""
+    classifier = load_model(AutoModelForSequenceClassification, base, device, "float32")
+    lora = peft.LoraConfig(
+        r=config.lora.rank, lora_alpha=config.lora.alpha, target_modules="all-linear", task_type="SEQ_CLS"
+    )
+    torch.manual_seed(config.seed)
+    return peft.get_peft_model(classifier, lora).eval()

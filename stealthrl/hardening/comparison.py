@@ -1,0 +1,140 @@
+"""A detector before and after its repair, beside the controls, at thresholds for 5% false positives."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stealthrl.evaluation.analysis import Analysis, Entry, rate_difference
+from stealthrl.evaluation.calibration import TARGETS
+from stealthrl.evaluation.finding import percent, with_range
+from stealthrl.evaluation.resampling import Figure
+from stealthrl.evaluation.table import UNTOUCHED
+
+BEFORE, AFTER, WITHOUT_REWRITES, HELD_OUT = "before", "after", "without-rewrites", "held-out"
+TYPOS = "typos"
+TARGET = str(TARGETS[-1])
+WEAK_ATTACKER = (
+    "Low evasion can mean a weak attacker as well as a strong detector. A larger model or a longer run may do better."
+)
+
+Kind = Literal["caught", "evaded", "flagged", "gap"]
+
+_WRITER_COLUMNS = ("group", "proficiency", "corpus")
+
+
+@dataclass(frozen=True)
+class Design:
+    """The part that each detector and method of the evaluation plays."""
+
+    detectors: Mapping[str, str]  # Their names, by role.
+    old_policies: Sequence[str] = ()
+    fresh_attacks: Sequence[str] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)  # The value that a control never saw, by column.
+    by: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Line:
+    title: str
+    kind: Kind
+    figures: Mapping[str, Figure]  # By role.
+    warns_by_chance: bool = False  # Among many small slices some get worse by luck, so those need proof.
+
+    @property
+    def change(self) -> Figure:
+        return rate_difference(self.figures[AFTER], self.figures[BEFORE])
+
+
+class Comparison:
+    def __init__(self, analysis: Analysis, design: Design) -> None:
+        self._analysis, self.design = analysis, design
+        lines = (*self._on_ai(), *self._on_attacks(), *self._on_humans(), *self._on_left_out())
+        self.lines = [line for line in lines if line.figures[AFTER].value is not None]
+
+    def finding(self) -> Iterator[str]:
+        if caught := self._change("tpr"):
+            yield f"The share of untouched AI text that is caught goes {caught}."
+        if flagged := self._change("achieved_fpr"):
+            yield f"The share of human text that is wrongly flagged goes {flagged}."
+        for method in self.design.old_policies:
+            if evaded := self._change("faithful_evasion", method):
+                yield f"Faithful evasion by {method} goes {evaded}."
+            control = self._figures("faithful_evasion", method).get(WITHOUT_REWRITES)
+            if control and control.value is not None:
+                yield f"The same fine-tuning without rewrites leaves it at {with_range(control)}."
+        if fresh := self.fresh_attack():
+            faithful, strict = (self._figures(key, fresh)[AFTER] for key in ("faithful_evasion", "strict_evasion"))
+            yield (
+                f"The stronger fresh attack on the repaired detector, {fresh}, reaches {with_range(faithful)}, "
+                f"and {with_range(strict)} by the strict measure."
+            )
+        else:
+            yield "No fresh attack on the repaired detector was measured, so it is not shown to withstand one."
+
+    def fresh_attack(self) -> str | None:
+        rates = {name: self._figures("faithful_evasion", name)[AFTER].value for name in self.design.fresh_attacks}
+        known = {name: rate for name, rate in rates.items() if rate is not None}
+        return max(known, key=known.__getitem__, default=None)
+
+    def warnings(self) -> Iterator[str]:
+        for line in (*self.lines, *self._other_slices()):
+            change, worse = line.change, -1 if line.kind == "caught" else 1
+            if line.kind == "gap" or change.value is None or change.interval is None or worse * change.value <= 0:
+                continue
+            is_proven = min(worse * end for end in change.interval) > 0
+            if is_proven or line.warns_by_chance:
+                before, after = (percent(line.figures[role].value or 0) for role in (BEFORE, AFTER))
+                verdict = "is more than chance" if is_proven else "could be chance"
+                yield f"Worse after the repair. {line.title}: from {before} to {after}, which {verdict}."
+
+    def _on_ai(self) -> Iterator[Line]:
+        yield Line("Untouched AI text caught", "caught", self._figures("tpr"), warns_by_chance=True)
+        if any(method.name == TYPOS for method in self._analysis.table.methods):
+            yield Line("AI text with typing errors caught", "caught", self._figures("tpr", TYPOS))
+
+    def _on_attacks(self) -> Iterator[Line]:
+        for method in (*self.design.old_policies, *self.design.fresh_attacks):
+            yield Line(f"Rewrites by {method} caught", "caught", self._figures("tpr", method))
+            for measure in ("faithful", "strict"):
+                figures = self._figures(f"{measure}_evasion", method)
+                yield Line(f"{measure.capitalize()} evasion by {method}", "evaded", figures)
+
+    def _on_humans(self) -> Iterator[Line]:
+        yield Line("Human text wrongly flagged", "flagged", self._figures("achieved_fpr"), warns_by_chance=True)
+        yield Line("ESL minus native, wrongly flagged", "gap", self._figures("fpr_gap"))
+        for column in self._writer_columns():
+            yield from self._slices(column, "flagged")
+
+    def _on_left_out(self) -> Iterator[Line]:
+        for column, value in self.design.left_out.items():
+            yield from self._slices(column, "caught", only=value)
+            yield from self._slices(column, "flagged", only=value)
+
+    def _other_slices(self) -> Iterator[Line]:
+        """They are in the evaluation's own tables, and are watched all the same."""
+        shown = {line.title for line in self.lines}
+        watched = (*self._slices("domain", "caught"), *self._slices("generator", "caught"))
+        return (line for line in (*watched, *self._slices("domain", "flagged")) if line.title not in shown)
+
+    def _writer_columns(self) -> list[str]:
+        named = dict.fromkeys([*_WRITER_COLUMNS, *(name.strip().lower() for name in self.design.by)])
+        return [column for column in named if column not in self.design.left_out]
+
+    def _slices(self, column: str, kind: Kind, only: str | None = None) -> Iterator[Line]:
+        key, title = ("tpr", "AI text caught") if kind == "caught" else ("achieved_fpr", "Wrongly flagged")
+        entries: dict[str, dict[str, Entry]] = {}
+        for entry in self._analysis.slices:
+            if (entry["column"], entry["method"]) == (column, UNTOUCHED) and only in (None, entry["value"]):
+                entries.setdefault(entry["value"], {})[entry["detector"]] = entry
+        for value, by_name in entries.items():
+            figures = {role: by_name[name][key][TARGET] for role, name in self.design.detectors.items()}
+            yield Line(f"{title}, {column} {value}", kind, figures, warns_by_chance=column == "group")
+
+    def _figures(self, key: str, method: str = UNTOUCHED) -> dict[str, Figure]:
+        return {role: self._analysis.result(method, name)[key][TARGET] for role, name in self.design.detectors.items()}
+
+    def _change(self, key: str, method: str = UNTOUCHED) -> str | None:
+        before, after = (self._figures(key, method)[role] for role in (BEFORE, AFTER))
+        if before.value is None or after.value is None:
+            return None
+        return f"from {with_range(before)} to {with_range(after)}"

@@ -1,0 +1,56 @@
+"""The files of one fine-tuning."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from stealthrl.config.schema import Config
+from stealthrl.errors import UserError
+from stealthrl.evaluation.kept import key_of
+from stealthrl.files import append_rows, read_rows, write_atomically
+from stealthrl.hardening.rows import is_untouched
+from stealthrl.hardening.tuning import Step
+from stealthrl.models.hub import ModelRef
+from stealthrl.records import LearnerState, Record
+from stealthrl.training.checkpoints import list_checkpoints, load_checkpoint, write_checkpoint
+from stealthrl.training.state import TrainingState
+
+FORMAT = 1
+
+_TUNING_KEYS = {"epochs", "batch_size", "learning_rate", "rewrite_weight", "max_group_weight"}
+
+
+class TuningFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._recipe = path / "recipe.json"
+        self._metrics = path / "metrics.jsonl"
+        self._checkpoints = path / "checkpoints"
+
+    def open(self, base: ModelRef, rows: Sequence[Record], config: Config) -> tuple[LearnerState | None, list[Step]]:
+        """Returns the state to go on from, and the steps that led to it. They must be those of the same recipe."""
+        recipe = {
+            "format": FORMAT,
+            "detector": base.revision,
+            "training set": key_of([(row.text, row.label, row.group, is_untouched(row)) for row in rows]),
+            "seed": config.seed,
+            "lora": config.lora.model_dump(),
+            **{f"harden.{key}": value for key, value in config.harden.model_dump(include=_TUNING_KEYS).items()},
+        }
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not (checkpoints := list_checkpoints(self._checkpoints)):
+            write_atomically(self._recipe, json.dumps(recipe, indent=1).encode())
+            write_atomically(self._metrics, b"")
+            return None, []
+        stored = json.loads(self._recipe.read_bytes())
+        if changed := [key for key, value in recipe.items() if stored.get(key) != value]:
+            raise UserError(f"Cannot resume {self.path} with another {' and '.join(changed)}. Choose another --out.")
+        state = load_checkpoint(checkpoints[-1])
+        logged = [(row, end) for row, end in read_rows(self._metrics) if row["step"] <= state.step]
+        os.truncate(self._metrics, logged[-1][1])
+        return state.learner, [row for row, _ in logged]
+
+    def record(self, state: LearnerState, step: Step) -> None:
+        append_rows(self._metrics, [step])
+        write_checkpoint(self._checkpoints, TrainingState(state), keep=2)

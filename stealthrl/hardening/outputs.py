@@ -1,0 +1,111 @@
+"""A repair's files: its training set, thresholds, model card and report."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stealthrl.config.schema import Config
+from stealthrl.data.reader import cell_text
+from stealthrl.evaluation.analysis import Analysis
+from stealthrl.evaluation.finding import percent
+from stealthrl.evaluation.outputs import plain, write_outputs
+from stealthrl.evaluation.resampling import Figure
+from stealthrl.files import write_atomically
+from stealthrl.hardening.comparison import WEAK_ATTACKER, Comparison, Design
+from stealthrl.hardening.rows import is_untouched
+from stealthrl.hardening.thresholds import in_words
+from stealthrl.models.hub import CARD_FILE, THRESHOLDS_FILE, ModelRef
+from stealthrl.pages import render
+from stealthrl.records import Record
+
+_COLUMNS = ("document", "domain", "generator", "method")
+_MOST_NAMED = 20
+_MARKUP = re.compile(r"[\\`*_\[\]<>|#&!~$]|(?<=\w):(?=//)|(?<=www)\.")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What the model card says of where the detector came from."""
+
+    base: ModelRef
+    data_files: Sequence[str]
+    test_files: Sequence[str]
+    training: Sequence[Record]
+    thresholds: Mapping[str, Any]
+    config: Config
+
+
+def write_rows(path: Path, rows: Sequence[Record], weights: Sequence[float] | None = None) -> None:
+    def line(index: int, row: Record) -> bytes:
+        fields = {"id": row.id, "text": row.text, "label": row.label, "group": row.group}
+        columns = {name: cell_text(row.columns.get(name)) for name in _COLUMNS}
+        return f"{json.dumps(fields | columns | ({'weight': weights[index]} if weights else {}))}\n".encode()
+
+    write_atomically(path, (line(index, row) for index, row in enumerate(rows)))
+
+
+def write_thresholds(folder: Path, thresholds: Mapping[str, Any]) -> None:
+    write_atomically(folder / THRESHOLDS_FILE, json.dumps(thresholds, indent=1).encode())
+
+
+def write_report(folder: Path, analysis: Analysis, design: Design, about: dict[str, Any]) -> Comparison:
+    """An evaluation's files, which open with the comparison."""
+    comparison = Comparison(analysis, design)
+    repair = {
+        "finding": [*comparison.finding(), *([WEAK_ATTACKER] if design.old_policies else [])],
+        "warnings": list(comparison.warnings()),
+        "detectors": dict(design.detectors),
+        "left_out": dict(design.left_out),
+        "fresh_attack": comparison.fresh_attack(),
+        "comparison": [
+            plain({"measure": line.title, **line.figures, "change": line.change}) for line in comparison.lines
+        ],
+    }
+    write_outputs(folder, analysis, about | {"repair": repair}, "hardening/report.html.jinja", comparison=comparison)
+    return comparison
+
+
+def write_card(folder: Path, made: Provenance, comparison: Comparison | None = None) -> None:
+    """It is written as soon as the detector is, and again whenever more has been measured."""
+    untouched = [row for row in made.training if is_untouched(row)]
+    card = render(
+        "hardening/card.md.jinja",
+        made=made,
+        base=Path(made.base.name).name if made.base.is_folder else made.base.hub_name,
+        labels=Counter(row.label for row in untouched),
+        rewrites=len(made.training) - len(untouched),
+        lengths=sorted(len(row.text.split()) for row in made.training),
+        kinds={
+            "Writer groups": _tally(row.group for row in untouched),
+            "Domains": _tally(cell_text(row.columns.get("domain")) for row in untouched),
+            "Generators": _tally(cell_text(row.columns.get("generator")) for row in untouched),
+        },
+        files=lambda names: ", ".join(Path(name).name for name in names),
+        thresholds=list(in_words(made.thresholds)),
+        thresholds_file=THRESHOLDS_FILE,
+        comparison=comparison,
+        weak_attacker=WEAK_ATTACKER,
+        text=_as_markdown_text,
+        shown=_shown,
+    )
+    write_atomically(folder / CARD_FILE, f"{card}\n".encode())
+
+
+def _tally(values: Iterable[str | None]) -> str:
+    counts = Counter(filter(None, values))
+    named = [f"{value} ({count:,})" for value, count in counts.most_common(_MOST_NAMED)]
+    return ", ".join(named + ([f"{len(counts) - _MOST_NAMED:,} more"] if len(counts) > _MOST_NAMED else []))
+
+
+def _as_markdown_text(value: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(value.split()))
+
+
+def _shown(figure: Figure) -> str:
+    if figure.value is None or figure.interval is None:
+        return "not measured"
+    return f"{percent(figure.value)} ({' to '.join(map(percent, figure.interval))})"

@@ -1,0 +1,123 @@
+"""Which rows a repair trains on, which it holds back, and which a control leaves out. No seed has a say."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from stealthrl.calibration import rows_needed
+from stealthrl.data.reader import cell_text
+from stealthrl.data.split import shuffled
+from stealthrl.errors import UserError, suggest
+from stealthrl.evaluation.calibration import TARGETS
+from stealthrl.evaluation.inputs import gist, method_of
+from stealthrl.evaluation.table import UNTOUCHED
+from stealthrl.records import Record
+
+MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
+MIN_AI_ROWS = 10
+
+_DOCUMENTS_FOR_EACH_HELD_BACK = 5
+_MOST_LEFT_OUT = 0.25  # Of the training rows. Without more, a control would be weaker for want of data alone.
+
+
+@dataclass(frozen=True)
+class RepairRows:
+    training: list[Record]
+    held_back: list[Record]  # Untouched. The human ones set the thresholds.
+
+    @property
+    def calibration(self) -> list[Record]:
+        return [row for row in self.held_back if row.label == "human"]
+
+    @property
+    def sources(self) -> list[Record]:
+        return shuffled(row for row in self.training if row.label == "ai" and is_untouched(row))
+
+
+def is_untouched(row: Record) -> bool:
+    return method_of(row.columns) == UNTOUCHED
+
+
+def usable_rows(records: Sequence[Record], min_words: int) -> list[Record]:
+    """Each text once, if the detector would score it."""
+    distinct: dict[str, Record] = {}
+    for row in records:
+        if row.label is None:
+            raise UserError(f"{row.origin}: to repair a detector it needs a 'label', 'human' or 'ai'.")
+        if len(row.text.split()) >= min_words and (first := distinct.setdefault(row.text, row)).label != row.label:
+            raise UserError(f"{row.origin} is labelled {row.label}, and has the text of {first.origin}, which is not.")
+    return list(distinct.values())
+
+
+def calibration_only(rows: Sequence[Record], max_rows: int) -> list[Record]:
+    """For a detector that learns nothing, every human row can set the thresholds."""
+    humans = shuffled(row for row in rows if row.label == "human" and is_untouched(row))
+    if len(humans) < MIN_HUMAN_ROWS:
+        raise UserError(f"--data has too few human rows, {len(humans)}. A threshold takes {MIN_HUMAN_ROWS} or more.")
+    return humans[: max(max_rows, MIN_HUMAN_ROWS)]
+
+
+def split_rows(rows: Sequence[Record], max_calibration_rows: int) -> RepairRows:
+    """Holds back every fifth document of each kind: fewer of much data, and up to every other one of little."""
+    counts = Counter(row.label for row in rows if is_untouched(row))
+    if absent := next((label for label in ("human", "ai") if not counts[label]), None):
+        raise UserError(f"--data has no usable row labelled '{absent}'. A detector learns from both labels.")
+    documents = _documents_by_kind(rows)
+    widest = max(_DOCUMENTS_FOR_EACH_HELD_BACK, counts["human"] // max(max_calibration_rows, MIN_HUMAN_ROWS))
+    for stride in range(widest, 1, -1):
+        split = RepairRows(
+            [row for index, document in enumerate(documents) if index % stride for row in document],
+            [row for document in documents[::stride] for row in document if is_untouched(row)],
+        )
+        if min(len(split.calibration), sum(row.label == "human" for row in split.training)) < MIN_HUMAN_ROWS:
+            continue
+        if len(split.sources) < MIN_AI_ROWS:
+            raise UserError(
+                f"--data has too few AI rows: of its {counts['ai']}, {len(split.sources)} are left to train on once "
+                f"some documents are held back. A repair takes {MIN_AI_ROWS}."
+            )
+        return split
+    raise UserError(
+        f"--data has too few human rows, {counts['human']}. A repair takes {MIN_HUMAN_ROWS} to train on and "
+        f"{MIN_HUMAN_ROWS} of other documents to set its threshold, and some hundred to be of use."
+    )
+
+
+def choose_left_out(
+    column: str, wanted: str | None, training: Sequence[Record], tested: Sequence[Record]
+) -> str | None:
+    """The value that a control never sees. Unless the user names one, that with the most AI texts to test on."""
+    trained, to_test = _count(column, training), _count(column, (row for row in tested if row.label == "ai"))
+    shared = [value for value, _ in to_test.most_common() if value in trained]
+    if wanted is None:
+        return next((value for value in shared if trained[value] <= _MOST_LEFT_OUT * len(training)), None)
+    if wanted not in shared:
+        raise UserError(
+            f"harden.held_out_{column} must be a {column} of rows in --data, and of AI texts in --test. "
+            + suggest(wanted, shared)
+        )
+    return wanted
+
+
+def without(rows: Sequence[Record], left_out: dict[str, str]) -> list[Record]:
+    return [row for row in rows if all(cell_text(row.columns.get(key)) != value for key, value in left_out.items())]
+
+
+def _count(column: str, rows: Iterable[Record]) -> Counter[str]:
+    return Counter(filter(None, (cell_text(row.columns.get(column)) for row in rows)))
+
+
+def _documents_by_kind(rows: Sequence[Record]) -> list[list[Record]]:
+    """In an order from which every nth is a fair sample of each label, writer group and domain."""
+    by_name, by_gist, by_id = defaultdict(list), dict[str, str](), dict[str, str]()
+    for row in sorted(shuffled(rows), key=lambda row: (not is_untouched(row), row.label != "human")):
+        own = cell_text(row.columns.get("document")) or (None if is_untouched(row) else by_id.get(row.id))
+        name = by_gist.setdefault(gist(row), own or gist(row))
+        by_id.setdefault(row.id, name)  # A rewrite names its source by that, and goes where the source goes.
+        by_name[name].append(row)
+
+    def kind(document: list[Record]) -> tuple[str, ...]:
+        first = document[0]
+        return str(first.label), first.group or "", cell_text(first.columns.get("domain")) or ""
+
+    return sorted(by_name.values(), key=kind)

@@ -1,0 +1,83 @@
+"""The fine-tuning loop. A step follows from the rows, the config and earlier steps, so resuming changes nothing."""
+
+import math
+import random
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from stealthrl.config.schema import Config
+from stealthrl.data.sources import derive_seed
+from stealthrl.hardening.weights import group_weights, label_weights, writer_group
+from stealthrl.records import Batch, Example, LearnerState, Record
+
+Step = Mapping[str, Any]  # A line of metrics.jsonl.
+
+UPDATES_PER_STEP = 8  # Between steps the groups are weighed anew, and a checkpoint is saved.
+
+_WARM_UP_SHARE = 0.1
+_ROWS_TO_SEE = 2000
+_MAX_EPOCHS = 4
+
+
+class Tuner(Protocol):
+    async def update(self, batches: Sequence[Batch]) -> tuple[LearnerState, list[float]]:
+        """Also returns each example's loss, from before its update."""
+
+
+def epochs_for(rows: Sequence[Record]) -> int:
+    return min(_MAX_EPOCHS, math.ceil(_ROWS_TO_SEE / len(rows)))
+
+
+class Lessons:
+    """The batches of one fine-tuning."""
+
+    def __init__(self, rows: Sequence[Record], config: Config) -> None:
+        self.rows, self._settings = rows, config.harden
+        self._weights = label_weights(rows, config.harden)
+        self._group_sizes = Counter(writer_group(row) for row in rows if row.label == "human")
+        order = [
+            index
+            for epoch in range(config.harden.epochs or epochs_for(rows))
+            for index in random.Random(derive_seed(config.seed, "harden", epoch)).sample(range(len(rows)), len(rows))
+        ]
+        size = config.harden.batch_size
+        self._batches = [order[start : start + size] for start in range(0, len(order), size)]
+        self.steps = math.ceil(len(self._batches) / UPDATES_PER_STEP)
+
+    async def teach(self, tuner: Tuner, done: Sequence[Step], on_step: Callable[[LearnerState, Step], None]) -> None:
+        steps = list(done)
+        while len(steps) < self.steps:
+            weights = group_weights(self._group_sizes, steps, self._settings.max_group_weight)
+            updates = range(len(self._batches))[len(steps) * UPDATES_PER_STEP :][:UPDATES_PER_STEP]
+            state, losses = await tuner.update([self._batch(update, weights) for update in updates])
+            rows = [self.rows[index] for update in updates for index in self._batches[update]]
+            groups = _by_group(rows, losses, weights)
+            steps.append({"step": len(steps) + 1, "loss": statistics.fmean(losses), "groups": groups})
+            on_step(state, steps[-1])
+
+    def _batch(self, update: int, by_group: Mapping[str, float]) -> Batch:
+        examples = []
+        for index in self._batches[update]:
+            row = self.rows[index]
+            weight = self._weights[index] * (by_group[writer_group(row)] if row.label == "human" else 1.0)
+            examples.append(Example(row.text, row.label == "ai", weight / self._settings.batch_size))
+        return Batch(tuple(examples), self._learning_rate(update))
+
+    def _learning_rate(self, update: int) -> float:
+        """It rises over the first tenth, and then falls towards 0."""
+        total = len(self._batches)
+        rising = math.ceil(_WARM_UP_SHARE * total)
+        return self._settings.learning_rate * min((update + 1) / rising, (total - update) / (total - rising + 1))
+
+
+def _by_group(rows: Sequence[Record], losses: Sequence[float], weights: Mapping[str, float]) -> dict[str, Any]:
+    of_humans = defaultdict(list)
+    for row, loss in zip(rows, losses, strict=True):
+        if row.label == "human":
+            of_humans[writer_group(row)].append(loss)
+    return {
+        group: {"rows": len(own), "loss": statistics.fmean(own), "weight": weights[group]}
+        for group, own in of_humans.items()
+    }

@@ -1,0 +1,61 @@
+"""What `stealthrl harden` was asked for, read and checked before Torch or Ray is imported."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stealthrl.config.loading import load_config, named_detectors
+from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.errors import UserError
+from stealthrl.evaluation.inputs import overlapping, read_files
+from stealthrl.hardening.rows import usable_rows
+from stealthrl.models.hub import ModelRef
+from stealthrl.records import Record
+from stealthrl_jobs.policies import run_config, run_folder
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: list[Record]
+    tested: list[Record]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class HardenRequest:
+    detector: str
+    data: Sequence[str]
+    runs: Sequence[str] = ()
+    test: Sequence[str] = ()
+    by: Sequence[str] = ()
+    out: str | None = None
+    config_name: str | None = None
+    overrides: Sequence[str] = ()
+    resume: bool = False
+
+    def load_config(self) -> Config:
+        """That of the last run, whose budget a fresh attack gets, with the command's own laid over it."""
+        if not self.runs:
+            return load_config(self.config_name, self.overrides)
+        config = run_config(self.runs[-1], self.config_name, self.overrides)
+        # A folder is repaired as it is now, whatever it held when the run was trained.
+        kept = {name: pinned for name, pinned in config.revisions.items() if not ModelRef(name).is_folder}
+        return config.model_copy(update={"revisions": kept})
+
+    def load_detector(self, config: Config) -> DetectorConfig:
+        known = [each for run in self.runs for each in load_config(str(run_folder(run).config)).reward.detectors]
+        named = [*known, *config.reward.detectors, *config.evaluation.detectors]
+        return {each.name: each for each in named}.get(self.detector) or named_detectors(config, [self.detector])[0]
+
+    def read_data(self, config: Config, detector: DetectorConfig) -> Data:
+        given, tested = (read_files(names, config.data.encoding) for names in (self.data, self.test))
+        rows, notes = usable_rows(given, detector.min_words), []
+        if left_out := len(given) - len(rows):
+            notes.append(
+                f"{left_out:,} rows of --data are repeats or under {detector.min_words} words, and are left out."
+            )
+        if shared := overlapping(rows, tested) if tested else set():
+            overlap = f"{len(shared):,} of the {len(rows):,} rows of --data share a document or 12 words with --test"
+            if 2 * len(shared) > len(rows):
+                raise UserError(f"{overlap}. A repair must be tested on other texts than it learns from.")
+            notes.append(f"{overlap}, and are left out.")
+        return Data([row for index, row in enumerate(rows) if index not in shared], tested, notes)

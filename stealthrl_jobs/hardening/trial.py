@@ -1,0 +1,162 @@
+"""Puts a repaired detector to the test: against the old one, the controls, and attacks old and new."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from stealthrl.config.loading import load_config
+from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.data.reader import cell_text
+from stealthrl.data.sources import derive_seed
+from stealthrl.errors import UserError
+from stealthrl.evaluation.analysis import Analysis
+from stealthrl.evaluation.inputs import count_overlap, inputs_of
+from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Table
+from stealthrl.hardening.comparison import AFTER, BEFORE, HELD_OUT, TARGET, TYPOS, WITHOUT_REWRITES, Comparison, Design
+from stealthrl.hardening.outputs import Provenance, write_card, write_report
+from stealthrl.hardening.rows import RepairRows, choose_left_out, without
+from stealthrl.hardening.typos import with_typos
+from stealthrl.records import Pair, Record
+from stealthrl_jobs.console import say
+from stealthrl_jobs.given_thresholds import LOG_ODDS
+from stealthrl_jobs.hardening.request import Data, HardenRequest
+from stealthrl_jobs.hardening.workshop import Workshop
+from stealthrl_jobs.lineup import method_names
+from stealthrl_jobs.measuring import Rewrites, measure
+from stealthrl_jobs.policies import Policy, run_folder
+
+FRESH_POLICY = "fresh-policy"
+
+_WRITER_COLUMNS = ("proficiency", "corpus")
+
+
+@dataclass(frozen=True)
+class Repair:
+    detector: DetectorConfig
+    made: Provenance
+    policies: Mapping[str, Policy]
+
+
+class Trial:
+    """It is set up before the repair, so that a mistake in its files or settings costs no work.
+
+    Without test files it measures the held-back rows, untouched and mistyped, and nothing else.
+    """
+
+    def __init__(self, request: HardenRequest, config: Config, data: Data, rows: RepairRows) -> None:
+        self._request, self._rows, self._settings = request, rows, config.harden
+        self._runs = dict(zip(method_names(request.runs), request.runs, strict=True))
+        tested = data.tested or rows.held_back
+        by = [*(name for name in _WRITER_COLUMNS if any(cell_text(r.columns.get(name)) for r in tested)), *request.by]
+        self._inputs = inputs_of(tested, by, ("--data", rows.calibration) if data.tested else None)
+        self._notes = [*data.notes, *self._inputs.notes, *self._overlap_notes(data.tested)]
+        self._best_of_name = f"best-of-{config.harden.best_of}"
+        ours = {TYPOS, FRESH_POLICY, self._best_of_name, "policy", *self._runs}
+        if taken := ours & set(self._inputs.rewrites):
+            raise UserError(f"'{min(taken)}' is a method of the repair's own, and of rewrites in --test. Rename those.")
+
+        sources = self._inputs.sources if data.tested else {}
+        drawn = sorted(sources, key=lambda row: derive_seed(sources[row].text))[: config.harden.attacked_texts]
+        self.attacked = {row: sources[row] for row in drawn}
+        self._left_out = dict(self._choose_left_out(data.tested)) if data.tested and config.harden.controls else {}
+        if not data.tested:
+            self._notes.append("No --test was given, so the texts are the documents that were held back from --data.")
+
+    def run(self, shop: Workshop, repair: Repair) -> Comparison:
+        """The report is written after each stage, as the later ones can take hours."""
+        detectors = {BEFORE: shop.detector, AFTER: repair.detector}
+        rewrites = self._untouched_and_mistyped(shop.config.seed) | self._inputs.rewrites
+        rewrites |= self._rewritten_by(shop, repair.policies) if self.attacked else {}
+        old = [name for name in rewrites if name not in (UNTOUCHED, TYPOS)]
+        comparison = self._report(shop, repair, detectors, rewrites, old)
+        if self._request.test and self._settings.controls:
+            for role, rows in self._controls(repair.made.training):
+                detectors[role] = shop.fine_tune(role, rows, f"tuning/{role}/detector")
+                comparison = self._report(shop, repair, detectors, rewrites, old)
+        if self.attacked and self._settings.fresh_attack:
+            rewrites[self._best_of_name] = self._best_of(shop, repair)
+            self._report(shop, repair, detectors, rewrites, old)
+            fresh = shop.train_policy(repair.detector, self._rows, FRESH_POLICY)
+            rewrites |= self._rewritten_by(shop, {FRESH_POLICY: fresh})
+            self._notes.append(self._budgets(fresh.config))
+            comparison = self._report(shop, repair, detectors, rewrites, old)
+        return comparison
+
+    def _overlap_notes(self, tested: Sequence[Record]) -> Iterator[str]:
+        for name, run in self._runs.items():
+            folder = run_folder(run)
+            if tested and folder.sources.exists() and (overlap := count_overlap(tested, folder.read_sources())):
+                yield f"Overlap: {name} was trained on texts that share a document or 12 words with {overlap:,} tested."
+
+    def _choose_left_out(self, tested: Sequence[Record]) -> Iterator[tuple[str, str]]:
+        asked = {"domain": self._settings.held_out_domain, "generator": self._settings.held_out_generator}
+        remaining = self._rows.training
+        for column, wanted in asked.items():
+            if value := choose_left_out(column, wanted, self._rows.training, tested):
+                remaining = without(remaining, {column: value})
+                yield column, value
+            else:
+                self._notes.append(f"No {column} was held out: none of --test's is a small enough part of --data.")
+        if len({row.label for row in remaining}) < 2:
+            raise UserError("Without harden.held_out_domain and held_out_generator, --data has only one label left.")
+
+    def _controls(self, training: Sequence[Record]) -> Iterator[tuple[str, Sequence[Record]]]:
+        if len(training) > len(self._rows.training):
+            yield WITHOUT_REWRITES, self._rows.training
+        if self._left_out:
+            yield HELD_OUT, without(training, self._left_out)
+
+    def _untouched_and_mistyped(self, seed: int) -> Rewrites:
+        share, sources = self._settings.typo_share, self._inputs.sources
+        mistyped = {row: with_typos(each.text, share, derive_seed(seed, each.text)) for row, each in sources.items()}
+        untouched = {row: record.text for row, record in enumerate(self._inputs.records)}
+        return {UNTOUCHED: untouched} | ({TYPOS: mistyped} if mistyped else {})
+
+    def _rewritten_by(self, shop: Workshop, policies: Mapping[str, Policy]) -> Rewrites:
+        made = shop.bench.rewrite([(policy, 1) for policy in policies.values()], list(self.attacked.values()))
+        return {
+            name: {row: one["text"] for row, (one,) in zip(self.attacked, by_source, strict=True)}
+            for name, by_source in zip(policies, made, strict=True)
+        }
+
+    def _best_of(self, shop: Workshop, repair: Repair) -> dict[int, str]:
+        """The untrained model's least detected rewrite, but first one that evades and keeps the meaning."""
+        say(f"Attacking {repair.detector.name} with {self._best_of_name}.", "bold")
+        sources = list(self.attacked.values())
+        (made,) = shop.bench.rewrite([(Policy(shop.config, None), self._settings.best_of)], sources)
+        groups = [[Pair(source.text, one["text"]) for one in own] for source, own in zip(sources, made, strict=True)]
+        pairs = [pair for group in groups for pair in group]
+        (measures,) = shop.bench.score({shop.spec(repair.detector): [Pair("", pair.text) for pair in pairs]}).values()
+        scores = {pair: each["score"] if each else CAUGHT for pair, each in zip(pairs, measures, strict=True)}
+        threshold = repair.made.thresholds["overall"][TARGET]["score"]
+        winners = set(shop.faithful([pair for pair, score in scores.items() if score <= threshold]))
+        best = (min(group, key=lambda pair: (pair not in winners, scores[pair])) for group in groups)
+        return {row: pair.text for row, pair in zip(self.attacked, best, strict=True)}
+
+    def _report(
+        self,
+        shop: Workshop,
+        repair: Repair,
+        detectors: Mapping[str, DetectorConfig],
+        rewrites: Rewrites,
+        old: Sequence[str],
+    ) -> Comparison:
+        config, names = shop.bench.config, {role: each.name for role, each in detectors.items()}
+        methods = measure(shop.bench, config, self._inputs, rewrites, unjudged=(UNTOUCHED, TYPOS))
+        table = Table(self._inputs.texts, methods, [Detector(name, LOG_ODDS) for name in names.values()], self._notes)
+        fresh = [name for name in (self._best_of_name, FRESH_POLICY) if name in rewrites]
+        design = Design(names, old, fresh, self._left_out if HELD_OUT in names else {}, self._request.by)
+        runs = [{"method": name, "run": run} for name, run in self._runs.items()]
+        about = {"judge": config.evaluation.judge if old else None, "runs": runs}
+        comparison = write_report(shop.destination.folder, Analysis(table, config), design, about)
+        write_card(shop.destination.folder / "detector", repair.made, comparison)
+        shop.destination.try_to_publish()
+        return comparison
+
+    def _budgets(self, fresh: Config) -> str:
+        def budget(config: Config) -> str:
+            samples = config.trainer.groups_per_step * config.rollout.group_size
+            return f"{config.trainer.max_steps} steps of {samples} samples from {config.model.name}"
+
+        stored = {name: load_config(str(run_folder(run).config)) for name, run in self._runs.items()}
+        configs = (stored or {"policy": fresh}) | {FRESH_POLICY: fresh}
+        return f"Budgets: {'; '.join(f'{name}, {budget(config)}' for name, config in configs.items())}."
