@@ -10,7 +10,8 @@ from stealthrl_jobs.options import Address, ConfigName, Out, Overrides, Resume
 
 def sweep(
     name: Annotated[
-        str | None, Argument(metavar="[NAME_OR_FILE]", help="kl, rewards, minimums, presets, seeds, or a sweep file.")
+        str | None,
+        Argument(metavar="[NAME_OR_FILE]", help="kl, rewards, minimums, fairness, presets, seeds, or a sweep file."),
     ] = None,
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Tries each value of a config key, or of `seed`. Repeatable.")

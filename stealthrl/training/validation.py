@@ -58,6 +58,7 @@ class Validator:
             "source": sample.source.text,
             "text": sample.text,
             "cut_off": sample.cut_off,
+            "scores": scores,
             "flagged_untouched": sorted(flagged_untouched),
             "passes": sorted(set(scores) - flagged_by(scores, self._calibration)),
             "entailment": semantic["entailment"],

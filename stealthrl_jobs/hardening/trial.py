@@ -62,7 +62,7 @@ class Trial:
             self._notes.append("No --test was given, so the texts are the documents that were held back from --data.")
 
     def run(self, shop: Workshop, repair: Repair) -> Comparison:
-        """The report is written after each stage, as the later ones can take hours."""
+        """The report is written early and again after each stage, as those can take hours."""
         detectors = {BEFORE: shop.detector, AFTER: repair.detector}
         rewrites = self._untouched_and_mistyped(shop.config.seed) | self._inputs.rewrites
         rewrites |= self._rewritten_by(shop, repair.policies) if self.attacked else {}
@@ -74,7 +74,6 @@ class Trial:
                 comparison = self._report(shop, repair, detectors, rewrites, old)
         if self.attacked and self._settings.fresh_attack:
             rewrites[self._best_of_name] = self._best_of(shop, repair)
-            self._report(shop, repair, detectors, rewrites, old)
             fresh = shop.train_policy(repair.detector, self._rows, FRESH_POLICY)
             rewrites |= self._rewritten_by(shop, {FRESH_POLICY: fresh})
             self._notes.append(self._budgets(fresh.config))
