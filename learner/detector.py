@@ -76,6 +76,7 @@ def save_detector(config: Config, base: ModelRef, signs: Sequence[float], adapte
     shutil.rmtree(partial, ignore_errors=True)
     merged.save_pretrained(partial)
     tokenizer.save_pretrained(partial)
+    shutil.rmtree(folder, ignore_errors=True)
     partial.replace(folder)
 
 

@@ -14,6 +14,7 @@ from stealthrl.evaluation.wording import copy_rate, with_homoglyphs
 from stealthrl.records import Measures, Pair
 from stealthrl.rewriting import Rewrite
 from stealthrl_jobs.lineup import BEST_OF_N, HOMOGLYPH, Lineup
+from stealthrl_jobs.policies import Policy
 from stealthrl_jobs.workbench import Workbench
 
 Rewrites = dict[str, dict[int, str]]  # By method, then by the row of their source.
@@ -31,14 +32,17 @@ def make_rewrites(bench: Workbench, lineup: Lineup, inputs: Inputs) -> tuple[Rew
     for name, candidates in zip(lineup.policies, bench.rewrite(requests, list(sources.values())), strict=True):
         chosen = _least_detected(bench, lineup, candidates) if name == BEST_OF_N else [first for (first,) in candidates]
         made[name] = {row: one["text"] for row, one in zip(sources, chosen, strict=True)}
-        if cut_off := sum(one["finish_reason"] == "length" for one in chosen):
-            limit = lineup.policies[name].config.rollout.max_new_tokens
-            notes.append(f"Rewrites by {name} that were cut off at rollout.max_new_tokens ({limit}): {cut_off:,}.")
+        notes += cut_off_notes(name, lineup.policies[name], chosen)
     share = config.evaluation.homoglyph_share
     made[HOMOGLYPH] = {
         row: with_homoglyphs(s.text, share, derive_seed(config.seed, s.text)) for row, s in sources.items()
     }
     return {name: (made | inputs.rewrites)[name] for name in lineup.methods}, notes
+
+
+def cut_off_notes(method: str, policy: Policy, rewrites: Sequence[Rewrite]) -> list[str]:
+    count, limit = sum(one["finish_reason"] == "length" for one in rewrites), policy.config.rollout.max_new_tokens
+    return [f"Rewrites by {method} that were cut off at rollout.max_new_tokens ({limit}): {count:,}."] if count else []
 
 
 def measure(

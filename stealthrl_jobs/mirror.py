@@ -42,12 +42,13 @@ class Mirror:
                 self._uploaded[name] = _stamp(folder / name)
 
     def upload(self, folder: Path) -> None:
-        """Checkpoints go after the logs that they cover, and old ones are removed last: any moment can be resumed."""
+        """Any moment can be resumed: checkpoints go after the logs that they cover, a model's config.json after its
+        weights, and old files are removed last."""
         from pyarrow import fs
 
         files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("[!.]*") if path.is_file()}
         with self._reaching(RunError, f" The results so far are in {folder}."):
-            for name in sorted(files, key=lambda name: name.startswith("checkpoints/")):
+            for name in sorted(files, key=lambda name: "checkpoints/" in name or name.endswith("/config.json")):
                 if self._uploaded.get(name) != (stamp := _stamp(files[name])):
                     target = self._root / name
                     partial = str(target.with_name(f".{target.name}.partial"))

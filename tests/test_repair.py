@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,8 +25,8 @@ from stealthrl.evaluation.table import Detector, Method, Table
 from stealthrl.hardening.comparison import Comparison, Design
 from stealthrl.hardening.folder import TuningFolder
 from stealthrl.hardening.outputs import Provenance, write_card, write_report, write_thresholds
-from stealthrl.hardening.rows import choose_left_out, split_rows, usable_rows, without
-from stealthrl.hardening.thresholds import thresholds_of
+from stealthrl.hardening.rows import apart_from, choose_left_out, split_rows, usable_rows, without
+from stealthrl.hardening.thresholds import in_words, thresholds_of
 from stealthrl.hardening.tuning import Lessons
 from stealthrl.hardening.typos import with_typos
 from stealthrl.hardening.weights import group_weights, label_weights
@@ -67,25 +66,28 @@ def scores(model, texts):
     return [each["score"] for each in Scorer(spec, "cpu").score([Pair("", text) for text in texts])]
 
 
-def test_a_document_and_its_rewrites_are_held_back_whole_and_each_group_has_its_share():
-    rows = [
-        row(f"{n}-{label}-{k}", label, ["esl", "native", None][n % 3] if label == "human" else None, document=n)
-        for n in range(150)
-        for label in ("human", "ai")
-        for k in range(2)
-    ]
-    rewrites = [replace(each, text=f"{each.text} anew", columns={"method": "theirs"}) for each in rows[2::4]]
+@pytest.mark.parametrize("link", ["document", "id", "source"])
+def test_a_document_and_its_rewrites_are_held_back_whole(link):
+    rows = [row(f"{n}-{label}", label, document=f"{label}{n}", id=n) for n in range(500) for label in ("human", "ai")]
+    named = [{"source": each.text, **each.columns}[link] for each in rows[1::2]]
+    rewrites = [row(f"{n}-anew", "ai", method="theirs", **{link: name}) for n, name in enumerate(named)]
     split = split_rows(rows + rewrites, 1000)
-    held = {each.columns["document"] for each in split.held_back}
-    assert len(held) == 30 and not held & {int(each.id.split("-")[0]) for each in split.training}
-    assert Counter(each.group for each in split.calibration) == {"esl": 20, "native": 20, None: 20}
-    assert len(split.training) == 120 * 5 and len(split.sources) == 240
+    trained = {each.id for each in split.training}
+    assert 80 < len(split.calibration) < 120 and not trained & {each.id for each in split.held_back}
+    assert all((f"{n}-ai" in trained) == (f"{n}-anew" in trained) for n in range(500))
     assert split_rows((rows + rewrites)[::-1], 1000) == split
+    assert {each.id for each in rows + rewrites} - {
+        each.id for each in apart_from(rows + rewrites, [row("7-ai", "ai")])
+    } == {"7-ai", "7-anew"}
 
 
-@pytest.mark.parametrize(
-    ("humans", "max_rows", "held"), [(40, 1000, 20), (60, 1000, 20), (500, 1000, 100), (500, 50, 50)]
-)
+def test_a_later_repair_on_other_amounts_of_data_calibrates_on_nothing_that_was_trained_on():
+    trained = set(split_rows(rows_of(500, 500), 1000).training)
+    for rows, max_rows in ((rows_of(500, 501), 1000), (rows_of(900, 50), 1000), (rows_of(300, 900), 40)):
+        assert not trained & set(split_rows(rows, max_rows).calibration)
+
+
+@pytest.mark.parametrize(("humans", "max_rows", "held"), [(40, 1000, 20), (60, 1000, 20), (500, 50, 50)])
 def test_the_share_held_back_follows_the_amount_of_data(humans, max_rows, held):
     assert len(split_rows(rows_of(humans, 40), max_rows).calibration) == held
 
@@ -187,16 +189,16 @@ def test_resuming_gives_the_same_weights_and_refuses_another_recipe(tmp_path, cl
     base, rows = ModelRef(classifier).pinned(), SHOUTED + SPOKEN
     asyncio.run(Lessons(rows, CONFIG).teach(whole := LocalTuner(base), [], lambda state, step: None))
     folder = TuningFolder(tmp_path)
-    assert folder.open(base, rows, CONFIG) == (None, [])
+    assert folder.open(base, whole.signs, rows, CONFIG) == (None, [])
     asyncio.run(Lessons(rows, CONFIG).teach(LocalTuner(base), [], folder.record))
     (tmp_path / "checkpoints/step-00000003.zip").unlink()
 
-    state, done = folder.open(base, rows, CONFIG)
+    state, done = folder.open(base, whole.signs, rows, CONFIG)
     asyncio.run(Lessons(rows, CONFIG).teach(resumed := LocalTuner(base, state), done, folder.record))
     assert resumed.states == whole.states[2:]
-    assert [step["step"] for step in folder.open(base, rows, CONFIG)[1]] == [1, 2, 3]
+    assert [step["step"] for step in folder.open(base, whole.signs, rows, CONFIG)[1]] == [1, 2, 3]
     with pytest.raises(UserError, match="another training set and seed"):
-        folder.open(base, rows[1:], CONFIG.model_copy(update={"seed": 1}))
+        folder.open(base, whole.signs, rows[1:], CONFIG.model_copy(update={"seed": 1}))
 
 
 def test_thresholds_are_given_as_probabilities_too_and_for_the_worst_group(tmp_path):
@@ -206,6 +208,9 @@ def test_thresholds_are_given_as_probabilities_too_and_for_the_worst_group(tmp_p
     assert {target: each["score"] for target, each in found["overall"].items()} == {"0.01": 0.98, "0.05": 0.94}
     assert found["overall"]["0.05"]["probability"] == pytest.approx(0.7191, abs=1e-4)
     assert (list(found["every_group"]), found["every_group"]["0.05"]["score"]) == (["0.05"], 0.98)
+
+    assert "rests on 20 texts, so expect 9.5%" in list(in_words(found))[-1]
+    assert "P(AI) above 2.0611536e-09" in next(in_words(thresholds_of(detector, rows, [{"score": -20}] * 100)))
 
     revision = ModelRef(str(tmp_path)).pinned().revision
     write_thresholds(tmp_path, found)

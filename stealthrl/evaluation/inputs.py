@@ -58,7 +58,7 @@ def inputs_of(
     """`calibration` is a file's name with its rows."""
     records = _labelled([record for record in rows if method_of(record.columns) == UNTOUCHED])
     if not records:
-        raise UserError("--data has no untouched text: every row has a 'method'.")
+        raise UserError("There is no untouched text to test: every row has a 'method'.")
     made_elsewhere = [*((method_of(record.columns), record) for record in rows), *named_rewrites]
     rewrites, notes = _match([pair for pair in made_elsewhere if pair[0].lower() != UNTOUCHED], records)
 
@@ -72,7 +72,7 @@ def inputs_of(
     for row, record in enumerate(records):
         own = cell_text(record.columns.get("id")) if row < tested else None
         # A text that stands twice is one document, so that it cannot both set a threshold and test it.
-        document = documents.setdefault(gist(record), _document(record) or own or gist(record))
+        document = documents.setdefault(gist(record.text), _document(record) or own or gist(record.text))
         builder.add(record.id, record.label == "ai", in_data=row < tested)
         builder.describe(row, document, record.text, record.columns)
     return Inputs(records, builder.build(), rewrites, notes)
@@ -93,7 +93,7 @@ def overlapping(rows: Sequence[Record], others: Sequence[Record]) -> set[int]:
 
 def _marks(record: Record) -> set[object]:
     document = [("document", name)] if (name := _document(record)) else []
-    return {gist(record), *document, *map(hash, runs_of_words(record.text, _OVERLAP_WORDS))}
+    return {gist(record.text), *document, *map(hash, runs_of_words(record.text, _OVERLAP_WORDS))}
 
 
 def _labelled(records: list[Record]) -> list[Record]:
@@ -107,8 +107,8 @@ def _calibration_rows(name: str, given: Sequence[Record], tested: list[Record]) 
     if not (humans := [record for record in rows if record.label == "human"]):
         raise UserError(f"{name} has no untouched human row to calibrate on.")
     test_humans = [record for record in tested if record.label == "human"]
-    texts, documents = set(map(gist, test_humans)), set(map(_document, test_humans)) - {None}
-    if not (own := [row for row in humans if gist(row) not in texts and _document(row) not in documents]):
+    texts, documents = {gist(row.text) for row in test_humans}, set(map(_document, test_humans)) - {None}
+    if not (own := [row for row in humans if gist(row.text) not in texts and _document(row) not in documents]):
         raise UserError(
             f"Every human row of {name} shares a document or a text with the tested rows. "
             "Without --calibration, those are split by document."
@@ -131,17 +131,15 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
         has_source = isinstance(source, str) and all(records[row].columns.get("source") != source for row in same_id)
         same_text = rows_by_text[text_of(rewrite.columns, "source")] if has_source else []
         if has_source and not same_text:
-            raise UserError(f"{rewrite.origin}: its 'source' is not a text in --data.")
+            raise UserError(f"{rewrite.origin}: its 'source' is not among the tested texts.")
         rows = [row for row in same_text if row in same_id] or same_text or same_id
         if not rows:
-            raise UserError(
-                f"{rewrite.origin}: this rewrite has neither the 'id' nor the 'source' of a text in --data."
-            )
+            raise UserError(f"{rewrite.origin}: this rewrite has neither the 'id' nor the 'source' of a tested text.")
         sources = [row for row in rows if records[row].label == "ai"]
         if not sources or rewrite.label == "human":
             of_humans += 1
         elif len({records[row].text for row in sources}) > 1:
-            raise UserError(f"{rewrite.origin}: several AI texts in --data have the id '{rewrite.id}'.")
+            raise UserError(f"{rewrite.origin}: several tested AI texts have the id '{rewrite.id}'.")
         elif (free := next((row for row in sources if row not in matched[method]), None)) is None:
             raise UserError(f"{rewrite.origin}: its source has a rewrite by '{method}' already.")
         else:
@@ -153,5 +151,5 @@ def _document(record: Record) -> str | None:
     return cell_text(record.columns.get("document"))
 
 
-def gist(record: Record) -> str:
-    return " ".join(words(record.text))
+def gist(text: str) -> str:
+    return " ".join(words(text))

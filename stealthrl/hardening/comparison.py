@@ -31,6 +31,7 @@ class Design:
     fresh_attacks: Sequence[str] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # The value that a control never saw, by column.
     by: Sequence[str] = ()
+    caveats: Sequence[str] = ()  # Those that the model card must not be read without.
 
 
 @dataclass(frozen=True)

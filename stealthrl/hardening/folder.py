@@ -28,11 +28,14 @@ class TuningFolder:
         self._metrics = path / "metrics.jsonl"
         self._checkpoints = path / "checkpoints"
 
-    def open(self, base: ModelRef, rows: Sequence[Record], config: Config) -> tuple[LearnerState | None, list[Step]]:
+    def open(
+        self, base: ModelRef, signs: Sequence[float], rows: Sequence[Record], config: Config
+    ) -> tuple[LearnerState | None, list[Step]]:
         """Returns the state to go on from, and the steps that led to it. They must be those of the same recipe."""
         recipe = {
             "format": FORMAT,
             "detector": base.revision,
+            "ai_label": list(signs),
             "training set": key_of([(row.text, row.label, row.group, is_untouched(row)) for row in rows]),
             "seed": config.seed,
             "lora": config.lora.model_dump(),

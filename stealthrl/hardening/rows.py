@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 from stealthrl.calibration import rows_needed
 from stealthrl.data.reader import cell_text
+from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.calibration import TARGETS
-from stealthrl.evaluation.inputs import gist, method_of
+from stealthrl.evaluation.inputs import gist, method_of, overlapping
 from stealthrl.evaluation.table import UNTOUCHED
 from stealthrl.records import Record
 
 MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
 MIN_AI_ROWS = 10
 
-_DOCUMENTS_FOR_EACH_HELD_BACK = 5
+_HELD_BACK_SHARE = 0.2
 _MOST_LEFT_OUT = 0.25  # Of the training rows. Without more, a control would be weaker for want of data alone.
 
 
@@ -58,29 +59,52 @@ def calibration_only(rows: Sequence[Record], max_rows: int) -> list[Record]:
 
 
 def split_rows(rows: Sequence[Record], max_calibration_rows: int) -> RepairRows:
-    """Holds back every fifth document of each kind: fewer of much data, and up to every other one of little."""
+    """Holds back about a fifth of the documents: fewer of much data, and more of little.
+
+    A hash of its name decides, so a later repair with more or less data holds back the same ones, but for a few.
+    """
     counts = Counter(row.label for row in rows if is_untouched(row))
     if absent := next((label for label in ("human", "ai") if not counts[label]), None):
         raise UserError(f"--data has no usable row labelled '{absent}'. A detector learns from both labels.")
-    documents = _documents_by_kind(rows)
-    widest = max(_DOCUMENTS_FOR_EACH_HELD_BACK, counts["human"] // max(max_calibration_rows, MIN_HUMAN_ROWS))
-    for stride in range(widest, 1, -1):
-        split = RepairRows(
-            [row for index, document in enumerate(documents) if index % stride for row in document],
-            [row for document in documents[::stride] for row in document if is_untouched(row)],
+    split, humans = RepairRows([], []), 0
+    for name, document in sorted(by_document(rows).items(), key=lambda item: _place(item[0])):
+        if humans < MIN_HUMAN_ROWS or (_place(name) < _HELD_BACK_SHARE and humans < max_calibration_rows):
+            split.held_back.extend(filter(is_untouched, document))
+            humans += sum(row.label == "human" and is_untouched(row) for row in document)
+        else:
+            split.training.extend(document)
+    if counts["human"] - humans < MIN_HUMAN_ROWS:
+        raise UserError(
+            f"--data has too few human rows, {counts['human']}. A repair takes {MIN_HUMAN_ROWS} to train on and "
+            f"{MIN_HUMAN_ROWS} of other documents to set its threshold, and some hundred to be of use."
         )
-        if min(len(split.calibration), sum(row.label == "human" for row in split.training)) < MIN_HUMAN_ROWS:
-            continue
-        if len(split.sources) < MIN_AI_ROWS:
-            raise UserError(
-                f"--data has too few AI rows: of its {counts['ai']}, {len(split.sources)} are left to train on once "
-                f"some documents are held back. A repair takes {MIN_AI_ROWS}."
-            )
-        return split
-    raise UserError(
-        f"--data has too few human rows, {counts['human']}. A repair takes {MIN_HUMAN_ROWS} to train on and "
-        f"{MIN_HUMAN_ROWS} of other documents to set its threshold, and some hundred to be of use."
-    )
+    if len(split.sources) < MIN_AI_ROWS:
+        raise UserError(
+            f"--data has too few AI rows: of its {counts['ai']}, {len(split.sources)} are left to train on once "
+            f"some documents are held back. A repair takes {MIN_AI_ROWS}."
+        )
+    return split
+
+
+def by_document(rows: Sequence[Record]) -> dict[str, list[Record]]:
+    """Rows with the same words are one document. A rewrite goes with the AI text that its `source` or `id` names."""
+    documents, by_gist, by_id = defaultdict(list), dict[str, str](), dict[str | None, str]()
+    for row in sorted(shuffled(rows), key=lambda row: not is_untouched(row)):
+        named, own_id, source = (cell_text(row.columns.get(key)) for key in ("document", "id", "source"))
+        if not is_untouched(row):
+            named = by_gist.get(gist(source or "")) or named or by_id.get(own_id)
+        name = by_gist.setdefault(gist(row.text), named or gist(row.text))
+        if own_id and row.label == "ai":
+            by_id.setdefault(own_id, name)
+        documents[name].append(row)
+    return documents
+
+
+def apart_from(rows: Sequence[Record], tested: Sequence[Record]) -> list[Record]:
+    """Without every document that overlaps with a tested text."""
+    shared = {rows[index].text for index in overlapping(rows, tested)}
+    documents = by_document(rows).values() if shared else [rows]
+    return [row for document in documents if not any(each.text in shared for each in document) for row in document]
 
 
 def choose_left_out(
@@ -107,17 +131,6 @@ def _count(column: str, rows: Iterable[Record]) -> Counter[str]:
     return Counter(filter(None, (cell_text(row.columns.get(column)) for row in rows)))
 
 
-def _documents_by_kind(rows: Sequence[Record]) -> list[list[Record]]:
-    """In an order from which every nth is a fair sample of each label, writer group and domain."""
-    by_name, by_gist, by_id = defaultdict(list), dict[str, str](), dict[str, str]()
-    for row in sorted(shuffled(rows), key=lambda row: (not is_untouched(row), row.label != "human")):
-        own = cell_text(row.columns.get("document")) or (None if is_untouched(row) else by_id.get(row.id))
-        name = by_gist.setdefault(gist(row), own or gist(row))
-        by_id.setdefault(row.id, name)  # A rewrite names its source by that, and goes where the source goes.
-        by_name[name].append(row)
-
-    def kind(document: list[Record]) -> tuple[str, ...]:
-        first = document[0]
-        return str(first.label), first.group or "", cell_text(first.columns.get("domain")) or ""
-
-    return sorted(by_name.values(), key=kind)
+def _place(document: str) -> float:
+    """Evenly spread over [0, 1)."""
+    return derive_seed("held back", document) / 2**63

@@ -10,7 +10,7 @@ from stealthrl.errors import RunError
 from stealthrl.evaluation.calibration import TARGETS
 from stealthrl.records import Measures, Record
 
-KINDS = {"overall": "of all human text", "every_group": "or less of each writer group"}
+KINDS = {"overall": "over all human text", "every_group": "in the worst writer group"}
 
 
 def thresholds_of(
@@ -25,17 +25,20 @@ def thresholds_of(
     if len(scores) < rows_needed(TARGETS[-1]):
         raise RunError(f"{detector.name} gave a score to {len(scores)} human rows, too few to set a threshold.")
 
-    def described(score: float) -> dict[str, float | None]:
-        return {"score": score, "probability": None if detector.is_zero_shot else ai_probability(detector, score)}
+    def described(target: float, own: Sequence[float]) -> dict[str, Any]:
+        score = calibrate(detector, target, own).threshold
+        probability = None if detector.is_zero_shot else ai_probability(detector, score)
+        return {"score": score, "probability": probability, "rows": len(own)}
 
     found: dict[str, Any] = {"format": THRESHOLDS_FORMAT, "human_rows": len(scores), "overall": {}, "every_group": {}}
     for target in (target for target in TARGETS if len(scores) >= rows_needed(target)):
-        overall = calibrate(detector, target, scores).threshold
-        found["overall"][str(target)] = described(overall)
+        found["overall"][str(target)] = described(target, scores)
         groups = {name: own for name, own in by_group.items() if name and len(own) >= rows_needed(target)}
         if groups:
-            highest = max(overall, *(calibrate(detector, target, own).threshold for own in groups.values()))
-            found["every_group"][str(target)] = described(highest) | {"groups": sorted(groups)}
+            highest = max(
+                (described(target, own) for own in (scores, *groups.values())), key=lambda each: each["score"]
+            )
+            found["every_group"][str(target)] = highest | {"groups": sorted(groups)}
     return found
 
 
@@ -43,5 +46,9 @@ def in_words(thresholds: Mapping[str, Any]) -> Iterator[str]:
     for kind, whose in KINDS.items():
         for target, each in thresholds[kind].items():
             groups = f" ({', '.join(each['groups'])})" if "groups" in each else ""
-            advice = f"To flag about {float(target):.0%} {whose}{groups}, flag scores above {each['score']:.4f}"
-            yield f"{advice}." if each["probability"] is None else f"{advice}, or P(AI) {each['probability']:.6f}."
+            probability = "" if each["probability"] is None else f", or P(AI) above {each['probability']:.8g}"
+            expected = (int(each["rows"] * float(target)) + 1) / (each["rows"] + 1)
+            yield (
+                f"For {float(target):.0%} false positives {whose}{groups}, flag scores above {each['score']:.4f}"
+                f"{probability}. That rests on {each['rows']:,} texts, so expect {expected:.1%} on others like them."
+            )

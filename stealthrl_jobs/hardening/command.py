@@ -1,18 +1,22 @@
 """`stealthrl harden`. The quick checks come first, before Torch or Ray is imported."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from reward_serving.specs import detector_spec, meaning_scorers
 from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.data.reader import read_records
+from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import AFTER
 from stealthrl.hardening.outputs import Provenance, write_card, write_rows, write_thresholds
-from stealthrl.hardening.rows import RepairRows, calibration_only, split_rows
+from stealthrl.hardening.rows import RepairRows, calibration_only, is_untouched, split_rows
 from stealthrl.hardening.thresholds import in_words
 from stealthrl.hardening.tuning import epochs_for
 from stealthrl.hardening.weights import label_weights
-from stealthrl.models.hub import THRESHOLDS_FILE
+from stealthrl.models.hub import CARD_FILE, THRESHOLDS_FILE
+from stealthrl.records import Record
 from stealthrl_jobs import preflight, train
 from stealthrl_jobs.console import say, warn
 from stealthrl_jobs.destination import Destination
@@ -45,6 +49,10 @@ def _repair(
     rows = split_rows(data.rows, config.calibration.max_rows)
     settings = config.harden.model_copy(update={"epochs": config.harden.epochs or epochs_for(rows.training)})
     config = config.model_copy(update={"harden": settings})  # Fixed here, so that the controls get the same.
+    training_file = destination.folder / "training.jsonl"
+    is_tuned = any(destination.folder.glob(f"tuning/{AFTER}/checkpoints/*.zip"))
+    if is_tuned and training_file.exists():
+        _check_same_rows(read_records(str(training_file), "utf-8"), rows.training, data)
     trial = Trial(request, config, data, rows)
     config, policies = _prepare(request, config, detector, rows, trial)
 
@@ -53,20 +61,22 @@ def _repair(
         for note in data.notes:
             warn(note)
         shop = Workshop(config, detector, bench, destination)
-        policies = policies or {"policy": shop.train_policy(detector, rows, "policy")}
+        policies = policies or {"policy": shop.train_policy(detector, rows, "policy", is_in_use=is_tuned)}
         rewrites = shop.faithful_rewrites(policies, rows.sources[: settings.rewritten_texts])
         if not rewrites:
-            warn("No rewrite keeps its meaning, so the detector learns from untouched text alone.")
+            warn("No rewrite keeps its meaning, so the detector learns from --data alone.")
         training = [*rows.training, *rewrites]
+        if not is_tuned:
+            write_rows(training_file, training, label_weights(training, settings))
         repaired = shop.fine_tune(AFTER, training, "detector")
-        write_rows(destination.folder / "training.jsonl", training, label_weights(training, settings))
         write_rows(destination.folder / "held_back.jsonl", rows.held_back)
 
         thresholds, folder = shop.thresholds(repaired, rows.calibration), destination.folder / "detector"
         made = Provenance(shop.spec(detector).models[0], request.data, request.test, training, thresholds, config)
         write_thresholds(folder, thresholds)
-        write_card(folder, made)
-        say(f"The repaired detector is {repaired.name}.", "bold")
+        if not (folder / CARD_FILE).exists():
+            write_card(folder, made)
+        say(f"The repaired detector is in {destination.part('detector').name}.", "bold")
         for line in in_words(thresholds):
             say(line)
         comparison = trial.run(shop, Repair(repaired, made, policies))
@@ -77,6 +87,12 @@ def _repair(
     if fetching := destination.how_to_fetch():
         say(fetching)
     say(f"\nReport: {(destination.folder / 'report.html').absolute()}", "bold green")
+
+
+def _check_same_rows(stored: Sequence[Record], wanted: Sequence[Record], data: Data) -> None:
+    """The stored ones end with the policies' rewrites."""
+    if {row.text for row in stored if is_untouched(row)} != {row.text for row in wanted if is_untouched(row)}:
+        raise UserError(" ".join(["Cannot resume: the detector has learnt from other rows than these.", *data.notes]))
 
 
 def _prepare(
@@ -92,9 +108,13 @@ def _prepare(
     config = preflight.pin(config, preflight.scorer_models(scorers))
     if request.test:
         check_judge(config, [attacking(config, detector), *(policy.config for policy in loaded)])
+        if config.revisions[config.evaluation.judge] == config.revisions[config.semantic.entailment_model]:
+            raise UserError(
+                "semantic.entailment_model chooses the rewrites, so evaluation.judge must be another model."
+            )
     sources = [*rows.sources[: config.harden.rewritten_texts], *trial.attacked.values()]
     if not loaded or (request.test and config.harden.fresh_attack):
-        inputs = attack_inputs(config, rows)
+        inputs = attack_inputs(rows)
         plan = train.plan_run(attacking(config, detector), inputs)
         pinned = train.checked(plan, replace(inputs, sources=[*inputs.sources, *sources]), dry_run=False).config
         config = config.model_copy(update={"revisions": pinned.revisions})

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from stealthrl.config.loading import load_config, named_detectors
 from stealthrl.config.schema import Config, DetectorConfig
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import overlapping, read_files
-from stealthrl.hardening.rows import usable_rows
+from stealthrl.evaluation.inputs import read_files
+from stealthrl.hardening.rows import apart_from, usable_rows
 from stealthrl.models.hub import ModelRef
 from stealthrl.records import Record
 from stealthrl_jobs.policies import run_config, run_folder
@@ -53,9 +53,10 @@ class HardenRequest:
             notes.append(
                 f"{left_out:,} rows of --data are repeats or under {detector.min_words} words, and are left out."
             )
-        if shared := overlapping(rows, tested) if tested else set():
-            overlap = f"{len(shared):,} of the {len(rows):,} rows of --data share a document or 12 words with --test"
-            if 2 * len(shared) > len(rows):
+        kept = apart_from(rows, tested) if tested else rows
+        if shared := len(rows) - len(kept):
+            overlap = f"{shared:,} of the {len(rows):,} rows of --data are of documents that overlap with --test"
+            if shared > len(kept):
                 raise UserError(f"{overlap}. A repair must be tested on other texts than it learns from.")
             notes.append(f"{overlap}, and are left out.")
-        return Data([row for index, row in enumerate(rows) if index not in shared], tested, notes)
+        return Data(kept, tested, notes)

@@ -13,15 +13,16 @@ from stealthrl.evaluation.inputs import count_overlap, inputs_of
 from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import AFTER, BEFORE, HELD_OUT, TARGET, TYPOS, WITHOUT_REWRITES, Comparison, Design
 from stealthrl.hardening.outputs import Provenance, write_card, write_report
-from stealthrl.hardening.rows import RepairRows, choose_left_out, without
+from stealthrl.hardening.rows import RepairRows, choose_left_out, is_untouched, without
 from stealthrl.hardening.typos import with_typos
 from stealthrl.records import Pair, Record
+from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs.console import say
 from stealthrl_jobs.given_thresholds import LOG_ODDS
 from stealthrl_jobs.hardening.request import Data, HardenRequest
 from stealthrl_jobs.hardening.workshop import Workshop
 from stealthrl_jobs.lineup import method_names
-from stealthrl_jobs.measuring import Rewrites, measure
+from stealthrl_jobs.measuring import Rewrites, cut_off_notes, measure
 from stealthrl_jobs.policies import Policy, run_folder
 
 FRESH_POLICY = "fresh-policy"
@@ -47,8 +48,11 @@ class Trial:
         self._runs = dict(zip(method_names(request.runs), request.runs, strict=True))
         tested = data.tested or rows.held_back
         by = [*(name for name in _WRITER_COLUMNS if any(cell_text(r.columns.get(name)) for r in tested)), *request.by]
-        self._inputs = inputs_of(tested, by, ("--data", rows.calibration) if data.tested else None)
-        self._notes = [*data.notes, *self._inputs.notes, *self._overlap_notes(data.tested)]
+        self._inputs = inputs_of(tested, by)  # Alone first, as they themselves must have the columns of --by.
+        if data.tested:
+            self._inputs = inputs_of(tested, by, ("--data", rows.calibration))
+        self._overlaps = list(self._overlap_notes(data.tested))
+        self._notes = [*data.notes, *self._inputs.notes, *self._overlaps]
         self._best_of_name = f"best-of-{config.harden.best_of}"
         ours = {TYPOS, FRESH_POLICY, self._best_of_name, "policy", *self._runs}
         if taken := ours & set(self._inputs.rewrites):
@@ -57,27 +61,38 @@ class Trial:
         sources = self._inputs.sources if data.tested else {}
         drawn = sorted(sources, key=lambda row: derive_seed(sources[row].text))[: config.harden.attacked_texts]
         self.attacked = {row: sources[row] for row in drawn}
-        self._left_out = dict(self._choose_left_out(data.tested)) if data.tested and config.harden.controls else {}
+        self._has_controls = bool(data.tested) and config.harden.controls
+        self._left_out = dict(self._choose_left_out(data.tested)) if self._has_controls else {}
         if not data.tested:
             self._notes.append("No --test was given, so the texts are the documents that were held back from --data.")
 
     def run(self, shop: Workshop, repair: Repair) -> Comparison:
-        """The report is written early and again after each stage, as those can take hours."""
         detectors = {BEFORE: shop.detector, AFTER: repair.detector}
         rewrites = self._untouched_and_mistyped(shop.config.seed) | self._inputs.rewrites
         rewrites |= self._rewritten_by(shop, repair.policies) if self.attacked else {}
         old = [name for name in rewrites if name not in (UNTOUCHED, TYPOS)]
-        comparison = self._report(shop, repair, detectors, rewrites, old)
-        if self._request.test and self._settings.controls:
-            for role, rows in self._controls(repair.made.training):
-                detectors[role] = shop.fine_tune(role, rows, f"tuning/{role}/detector")
-                comparison = self._report(shop, repair, detectors, rewrites, old)
+        folders = {name: run_folder(run) for name, run in self._runs.items()}
+        folders = folders or {"policy": RunFolder(shop.destination.folder / "policy")}
+        had_report = (shop.destination.folder / "report.html").exists()
+
+        def report(is_final: bool = False) -> Comparison | None:
+            """A stage can take hours, so what is known before it is reported, unless more was known before."""
+            if had_report and not is_final:
+                return None
+            notes = [_describe_run(name, folder) for name, folder in folders.items() if name in rewrites]
+            return self._report(shop, repair, detectors, rewrites, old, notes)
+
+        for role, rows in self._controls(repair.made.training):
+            report()
+            detectors[role] = shop.fine_tune(role, rows, f"tuning/{role}/detector")
         if self.attacked and self._settings.fresh_attack:
+            report()
             rewrites[self._best_of_name] = self._best_of(shop, repair)
             fresh = shop.train_policy(repair.detector, self._rows, FRESH_POLICY)
             rewrites |= self._rewritten_by(shop, {FRESH_POLICY: fresh})
-            self._notes.append(self._budgets(fresh.config))
-            comparison = self._report(shop, repair, detectors, rewrites, old)
+            folders[FRESH_POLICY] = RunFolder(shop.destination.folder / FRESH_POLICY)
+        comparison = report(is_final=True)
+        assert comparison
         return comparison
 
     def _overlap_notes(self, tested: Sequence[Record]) -> Iterator[str]:
@@ -99,8 +114,8 @@ class Trial:
             raise UserError("Without harden.held_out_domain and held_out_generator, --data has only one label left.")
 
     def _controls(self, training: Sequence[Record]) -> Iterator[tuple[str, Sequence[Record]]]:
-        if len(training) > len(self._rows.training):
-            yield WITHOUT_REWRITES, self._rows.training
+        if self._has_controls and len(untouched := list(filter(is_untouched, training))) < len(training):
+            yield WITHOUT_REWRITES, untouched
         if self._left_out:
             yield HELD_OUT, without(training, self._left_out)
 
@@ -112,6 +127,8 @@ class Trial:
 
     def _rewritten_by(self, shop: Workshop, policies: Mapping[str, Policy]) -> Rewrites:
         made = shop.bench.rewrite([(policy, 1) for policy in policies.values()], list(self.attacked.values()))
+        for (name, policy), by_source in zip(policies.items(), made, strict=True):
+            self._notes += cut_off_notes(name, policy, [one for (one,) in by_source])
         return {
             name: {row: one["text"] for row, (one,) in zip(self.attacked, by_source, strict=True)}
             for name, by_source in zip(policies, made, strict=True)
@@ -121,7 +138,8 @@ class Trial:
         """The untrained model's least detected rewrite, but first one that evades and keeps the meaning."""
         say(f"Attacking {repair.detector.name} with {self._best_of_name}.", "bold")
         sources = list(self.attacked.values())
-        (made,) = shop.bench.rewrite([(Policy(shop.config, None), self._settings.best_of)], sources)
+        (made,) = shop.bench.rewrite([(untrained := Policy(shop.config, None), self._settings.best_of)], sources)
+        self._notes += cut_off_notes(self._best_of_name, untrained, [one for own in made for one in own])
         groups = [[Pair(source.text, one["text"]) for one in own] for source, own in zip(sources, made, strict=True)]
         pairs = [pair for group in groups for pair in group]
         (measures,) = shop.bench.score({shop.spec(repair.detector): [Pair("", pair.text) for pair in pairs]}).values()
@@ -138,12 +156,16 @@ class Trial:
         detectors: Mapping[str, DetectorConfig],
         rewrites: Rewrites,
         old: Sequence[str],
+        run_notes: Sequence[str],
     ) -> Comparison:
         config, names = shop.bench.config, {role: each.name for role, each in detectors.items()}
         methods = measure(shop.bench, config, self._inputs, rewrites, unjudged=(UNTOUCHED, TYPOS))
-        table = Table(self._inputs.texts, methods, [Detector(name, LOG_ODDS) for name in names.values()], self._notes)
+        tested = [Detector(name, LOG_ODDS) for name in names.values()]
+        table = Table(self._inputs.texts, methods, tested, [*self._notes, *run_notes])
         fresh = [name for name in (self._best_of_name, FRESH_POLICY) if name in rewrites]
-        design = Design(names, old, fresh, self._left_out if HELD_OUT in names else {}, self._request.by)
+        design = Design(
+            names, old, fresh, self._left_out if HELD_OUT in names else {}, self._request.by, self._overlaps
+        )
         runs = [{"method": name, "run": run} for name, run in self._runs.items()]
         about = {"judge": config.evaluation.judge if old else None, "runs": runs}
         comparison = write_report(shop.destination.folder, Analysis(table, config), design, about)
@@ -151,11 +173,10 @@ class Trial:
         shop.destination.try_to_publish()
         return comparison
 
-    def _budgets(self, fresh: Config) -> str:
-        def budget(config: Config) -> str:
-            samples = config.trainer.groups_per_step * config.rollout.group_size
-            return f"{config.trainer.max_steps} steps of {samples} samples from {config.model.name}"
 
-        stored = {name: load_config(str(run_folder(run).config)) for name, run in self._runs.items()}
-        configs = (stored or {"policy": fresh}) | {FRESH_POLICY: fresh}
-        return f"Budgets: {'; '.join(f'{name}, {budget(config)}' for name, config in configs.items())}."
+def _describe_run(name: str, folder: RunFolder) -> str:
+    config = load_config(str(folder.config))
+    steps = len(folder.metric_rows()) if folder.metrics.exists() else f"up to {config.trainer.max_steps}"
+    samples = config.trainer.groups_per_step * config.rollout.group_size
+    against = ", ".join(each.name for each in config.reward.scored_detectors) or "no detector"
+    return f"{name} is {config.model.name}, trained against {against} for {steps} steps of {samples} samples."

@@ -11,6 +11,7 @@ from reward_serving.heads import ai_signs
 from reward_serving.specs import ScorerSpec, detector_spec, screen_spec
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config, DetectorConfig, HardenConfig, ResourceConfig
+from stealthrl.evaluation.calibration import TARGETS
 from stealthrl.hardening.folder import TuningFolder
 from stealthrl.hardening.rows import RepairRows
 from stealthrl.hardening.thresholds import thresholds_of
@@ -28,6 +29,8 @@ from stealthrl_jobs.policies import Policy
 from stealthrl_jobs.signals import run_until_signal
 from stealthrl_jobs.workbench import Workbench
 
+_ON_THE_HEAD = ResourceConfig(replicas=1, cpus=0, gpus=0, custom={HEAD: 0.001})  # A head may offer no CPU to reserve.
+
 
 def testing(config: Config, detectors: Sequence[DetectorConfig]) -> Config:
     """Thresholds that are handed on hold in the precision that others will score in."""
@@ -37,14 +40,19 @@ def testing(config: Config, detectors: Sequence[DetectorConfig]) -> Config:
 
 
 def attacking(config: Config, detector: DetectorConfig) -> Config:
-    reward = config.reward.model_copy(update={"detectors": [detector]})
-    return _with_own_resources(config.model_copy(update={"reward": reward, "harden": HardenConfig()}))
+    """The whole budget goes to getting AI text past that detector, at the threshold that the report measures."""
+    changes = {
+        "reward": config.reward.model_copy(update={"detectors": [detector], "fairness_weight": 0.0}),
+        "calibration": config.calibration.model_copy(update={"target_fpr": TARGETS[-1]}),
+        "validation": config.validation.model_copy(update={"best_by": "faithful_evasion"}),
+        "harden": HardenConfig(),
+    }
+    return _with_own_resources(config.model_copy(update=changes))
 
 
-def attack_inputs(config: Config, rows: RepairRows) -> train.Inputs:
+def attack_inputs(rows: RepairRows) -> train.Inputs:
     """Thresholds come from the held-back rows, as a repaired detector is too sure of those that it trained on."""
-    writers = [row for row in rows.training if row.label == "human" and row.group and config.data.human_sources]
-    return train.Inputs([*rows.sources, *writers], rows.calibration)
+    return train.Inputs(rows.sources, rows.calibration)
 
 
 def tuning_plan(config: Config, base: ModelRef) -> Plan:
@@ -69,10 +77,13 @@ class Workshop:
     def spec(self, detector: DetectorConfig) -> ScorerSpec:
         return detector_spec(detector, testing(self.config, [detector]))
 
-    def train_policy(self, against: DetectorConfig, rows: RepairRows, folder_name: str) -> Policy:
+    def train_policy(
+        self, against: DetectorConfig, rows: RepairRows, folder_name: str, is_in_use: bool = False
+    ) -> Policy:
+        """One that a fine-tuning has learnt from stays as it is, though `trainer.max_steps` has grown."""
         started_at, part = time.monotonic(), self.destination.part(folder_name)
         config, folder = attacking(self.config, against), RunFolder(part.folder)
-        inputs = attack_inputs(config, rows)
+        inputs = attack_inputs(rows)
         plan = train.checked(train.plan_run(config, inputs), inputs, dry_run=False)
         if folder.config.exists():
             stored = load_config(str(folder.config))
@@ -80,7 +91,8 @@ class Workshop:
                 stored = attacking(stored, against)  # A URI's local copy is another at each start.
             check_same_config(stored, plan.config)
             check_same_sources(folder.read_sources(), inputs.sources)
-        if not (state := folder.latest_state()) or state.step != config.trainer.max_steps or not folder.report.exists():
+        state = folder.latest_state()
+        if not (state and (is_in_use or (state.step == config.trainer.max_steps and folder.report.exists()))):
             say(f"Training a policy against {against.name}.", "bold")
             for warning in train.run_warnings(config, inputs):
                 warn(warning)
@@ -114,13 +126,13 @@ class Workshop:
         spec, part = self.spec(self.detector), self.destination.part(folder_name)
         base, signs = spec.models[0], ai_signs(spec.name, spec.models[0], spec.ai_label)
         folder, lessons = TuningFolder(self.destination.folder / "tuning" / role), Lessons(rows, self.config)
-        state, done = folder.open(base, rows, self.config)
+        state, done = folder.open(base, signs, rows, self.config)
         if len(done) < lessons.steps:
             plan = tuning_plan(self.config, base)
             self.bench.start_ray(plan)
             say(f"Fine-tuning {part.name} on {len(rows):,} texts{f', after step {len(done)}' if done else ''}.", "bold")
             state = run_until_signal(self._teach(plan, base, signs, lessons, folder, state, done))
-        if not part.folder.exists():
+        if len(done) < lessons.steps or not (part.folder / "config.json").exists():
             from learner.detector import save_detector
 
             assert state
@@ -136,7 +148,7 @@ class Workshop:
         local = None if part.name == str(part.folder) else str(part.folder)
         detector = DetectorConfig(name=f"hf:{part.name}", model=local, min_words=self.detector.min_words)
         # A job's results lie on the head, and no other host can read them.
-        on_head = {detector.name: ResourceConfig(gpus=0, custom={HEAD: 0.001})} if in_job() else {}
+        on_head = {detector.name: _ON_THE_HEAD} if in_job() else {}
         config = preflight.pin(self.config, [ModelRef(str(part.folder))])
         self.config = config.model_copy(update={"resources": config.resources | on_head})
         self.bench.config = testing(self.config, [*self.bench.config.evaluation.detectors, detector])
