@@ -14,22 +14,26 @@ rollout:
   part_words: 30
   max_new_tokens: 112
 trainer:
-  max_steps: 40
-  groups_per_step: 8
-  learning_rate: 2e-4
+  max_steps: 30
+  groups_per_step: 6
+  learning_rate: 3e-4
   scale_advantages: step
-  updates_per_step: 4
+  updates_per_step: 3
   clip_high: 0.28
   drop_flat_groups: true
 reward:
   mode: faithful
   evasion_margin: 3
+  # Little is paid for a faithful rewrite that is caught. With more, the policy learns faithfulness and little else.
+  floor: 0.02
+  semantic_weight: 0.2
+  quality_weight: 0.2
   fairness_weight: 0
   detectors: [roberta-base-openai-detector]
 calibration:
   max_rows: 500
 validation:
   sources: 48
-  every_steps: 20
+  every_steps: 30
 scoring:
   dtype: auto

@@ -197,6 +197,18 @@ def test_a_local_run_travels_to_paraphrase(user):
     assert "untrained" not in rewritten.stderr and "To fetch them" in rewritten.stderr
 
 
+def test_a_detector_is_repaired_by_a_job_and_scored_on_the_head_that_holds_it(user):
+    texts = [text[start : start + 40] for text in tiny.TEXTS for start in (0, 50)]
+    rows = [{"text": text, "label": ["human", "ai"][n % 2]} for n, text in enumerate(texts)]
+    (user.project / "labelled.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    small = "--set trainer.max_steps=1 --set harden.rewritten_texts=4 --set semantic.entailment_model=judge"
+    user.stealthrl(f"harden --config my.yaml --detector hf:classifier --data labelled.jsonl {small} --out repair")
+    folder = user.run_folder("repair").path
+    untouched = json.loads((folder / "results.json").read_text())["repair"]["comparison"][0]
+    assert untouched["after_count"] == untouched["before_count"] > 0
+    assert (folder / "detector/model.safetensors").is_file() and user.replicas() == {}
+
+
 def test_an_autoscaled_detector_idles_to_zero_grows_and_shrinks(user):
     scaling = f"""--set 'resources={{"{PACED}": {{replicas: 0, max_replicas: 3, idle_s: 10}}}}'"""
     user.hurry(False)
