@@ -19,6 +19,7 @@ from stealthrl.evaluation.inputs import read_inputs
 from stealthrl.evaluation.outputs import write_outputs
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
 from stealthrl.records import Pair
+from stealthrl_jobs.console import quiet_libraries
 from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.lineup import EvaluationRequest, Lineup
 from stealthrl_jobs.measuring import make_rewrites, measure
@@ -32,6 +33,7 @@ for option in ("--data", "--run", "--method", "--detector"):
 parser.add_argument("--out", required=True)
 arguments = parser.parse_args()
 
+quiet_libraries()
 request = EvaluationRequest(runs=arguments.run, methods=arguments.method, detectors=arguments.detector)
 inputs, lineup = read_inputs(arguments.data, None, [], [], None), Lineup(request, [])
 lineup.pin_models()
