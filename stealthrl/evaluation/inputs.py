@@ -139,7 +139,7 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
         if not sources or rewrite.label == "human":
             of_humans += 1
         elif len({records[row].text for row in sources}) > 1:
-            raise UserError(f"{rewrite.origin}: several tested AI texts have the id '{rewrite.id}'.")
+            raise UserError(f"{rewrite.origin}: several AI texts have the id '{rewrite.id}'.")
         elif (free := next((row for row in sources if row not in matched[method]), None)) is None:
             raise UserError(f"{rewrite.origin}: its source has a rewrite by '{method}' already.")
         else:
