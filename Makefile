@@ -5,7 +5,7 @@ BENCH_VENV := $(if $(EXTRAS),.venv,.venv-vllm)
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 CONFIGS := $(wildcard configs/*.yaml)
 
-.PHONY: demo test test-vllm test-cluster bench bench-scaling lint install setup setup-vllm setup-bench lock
+.PHONY: demo test test-vllm test-repair test-cluster bench bench-scaling lint install setup setup-vllm setup-bench lock
 
 demo: .venv/.demo-models
 	.venv/bin/stealthrl train --out $(DEMO) --set trainer.max_steps=3
@@ -16,6 +16,9 @@ test: setup lint
 
 test-vllm: setup-vllm
 	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py
+
+test-repair: install
+	.venv/bin/pytest -m trial
 
 test-cluster: install
 	.venv/bin/pytest -m cluster --capture=no --verbose --exitfirst tests/cluster

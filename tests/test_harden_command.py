@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -76,15 +77,24 @@ def repair(tmp_path_factory, gpt2, encoder, classifier):
     first.wait_for("Step 2/")
     os.killpg(first.process.pid, signal.SIGINT)
     assert "--resume" in first.finish(130).stderr and first.processes() == []
-    second = Command(*arguments, "--test", test, "--resume", settings=settings).finish()
-    results = json.loads((folder / "out/results.json").read_text())
-    return SimpleNamespace(out=folder / "out", said=second.stderr, results=results, data=data, test=test)
+    again = partial(Command, *arguments, "--resume", settings=settings)
+    return SimpleNamespace(out=folder / "out", said=again().finish().stderr, again=again, data=data, test=test)
+
+
+@pytest.fixture(scope="module")
+def results(repair):
+    """The same folder, resumed with --test."""
+    repair.again("--test", repair.test).finish()
+    return json.loads((repair.out / "results.json").read_text())
 
 
 def test_it_goes_on_where_it_stopped(repair):
-    assert repair.said.count("Training a policy") == 1 and ", after step " in repair.said
+    assert "Training a policy" not in repair.said and ", after step " in repair.said
     steps = [row["step"] for row in rows((repair.out / "tuning/after/metrics.jsonl").read_text())]
     assert steps == list(range(1, len(steps) + 1))
+    caught = json.loads((repair.out / "results.json").read_text())["repair"]["comparison"][0]
+    assert caught["before"] < 0.5 < caught["after"]
+    assert "held-back documents" in (repair.out / "detector/README.md").read_text()
 
 
 def test_the_training_set_has_the_rewrites_and_nothing_that_is_held_back(repair):
@@ -93,13 +103,13 @@ def test_the_training_set_has_the_rewrites_and_nothing_that_is_held_back(repair)
     assert rewrites and {(row["label"], row["method"]) for row in rewrites} == {("ai", "policy")}
     assert not {row["id"] for row in training} & {row["id"] for row in held_back}
     assert sum(row["weight"] for row in training if row["label"] == "ai") == pytest.approx(len(training) / 2)
-    for run in ("policy", "fresh-policy"):
-        calibrating = {row["text"] for row in rows((repair.out / run / "human_rows.jsonl").read_text())}
-        assert calibrating == {row["text"] for row in held_back if row["label"] == "human"}
+    calibrating = {row["text"] for row in rows((repair.out / "policy/human_rows.jsonl").read_text())}
+    assert calibrating == {row["text"] for row in held_back if row["label"] == "human"}
 
 
-def test_the_report_has_before_and_after_with_controls_and_both_fresh_attacks(repair):
-    summary = repair.results["repair"]
+@pytest.mark.trial
+def test_the_report_has_before_and_after_with_controls_and_both_fresh_attacks(repair, results):
+    summary = results["repair"]
     assert list(summary["detectors"]) == ["before", "after", "without-rewrites", "held-out"]
     assert summary["detectors"]["after"] == f"hf:{repair.out}/detector" and summary["left_out"]["domain"] == "a"
     lines = {line["measure"]: line for line in summary["comparison"]}
@@ -112,24 +122,25 @@ def test_the_report_has_before_and_after_with_controls_and_both_fresh_attacks(re
     assert "Faithful evasion by fresh-policy" in (repair.out / "detector/README.md").read_text()
 
 
-def test_the_thresholds_are_those_that_were_tested_and_attacked(repair):
-    name = repair.results["repair"]["detectors"]["after"]
+@pytest.mark.trial
+def test_the_thresholds_are_those_that_were_tested_and_attacked(repair, results):
+    name = results["repair"]["detectors"]["after"]
     threshold = json.loads((repair.out / "detector" / THRESHOLDS_FILE).read_text())["overall"]["0.05"]["score"]
-    assert entry(repair.results["results"], method="none", detector=name)["threshold"]["0.05"] == threshold
+    assert entry(results["results"], method="none", detector=name)["threshold"]["0.05"] == threshold
     attacked = json.loads((repair.out / "fresh-policy/calibration.json").read_text())["detectors"]
     assert attacked[name]["threshold"] == pytest.approx(threshold, abs=1e-4)
     old, fresh = (load_config(str(repair.out / run / "config.yaml")) for run in ("policy", "fresh-policy"))
     assert (old.trainer, old.rollout) == (fresh.trainer, fresh.rollout)
 
 
-def test_a_repair_is_repaired_again_with_each_earlier_policy(repair, tmp_path):
+@pytest.mark.trial
+def test_a_repair_is_repaired_again_with_each_earlier_policy(repair, results, tmp_path):
     runs = ["--run", repair.out / "policy", "--run", repair.out / "fresh-policy"]
     detector = ["--detector", f"hf:{repair.out}/detector"]
     settings = ["harden={epochs: 1, rewritten_texts: 30}"]
     Command("harden", *detector, *runs, "--data", repair.data, "--out", tmp_path, settings=settings).finish()
     methods = {row["method"] for row in rows((tmp_path / "training.jsonl").read_text())}
     assert methods == {None, "policy:policy", "policy:fresh-policy"}
-    assert "held-back documents" in (tmp_path / "detector/README.md").read_text()
 
 
 def test_a_detector_without_weights_gets_thresholds(tmp_path):
