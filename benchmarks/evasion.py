@@ -46,7 +46,7 @@ with destination.claimed(), Workbench(config, destination) as bench:
         methods = measure(bench, config, inputs, rewrites, unjudged=rewrites)
         return Analysis(Table(inputs.texts, methods, detectors, []), config)
 
-    untouched = scored({UNTOUCHED: {row: record.text for row, record in enumerate(inputs.records)}})
+    untouched = scored({UNTOUCHED: inputs.untouched})
     flagged = untouched.cards[0].flagged(untouched.table.untouched, TARGET)
     records = [row if flagged[index] else replace(row, label=None) for index, row in enumerate(inputs.records)]
     analysis = scored(make_rewrites(bench, lineup, replace(inputs, records=records))[0])

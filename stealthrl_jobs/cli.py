@@ -12,7 +12,7 @@ from stealthrl.errors import RunError, UserError
 from stealthrl_jobs import cli_harden, cli_serve, cli_sweep
 from stealthrl_jobs.console import quiet_libraries, say
 from stealthrl_jobs.job import in_job
-from stealthrl_jobs.options import Address, ConfigName, Detectors, File, Out, Overrides, Resume
+from stealthrl_jobs.options import Address, By, ConfigName, Detectors, File, Out, Overrides, Resume
 from stealthrl_jobs.signals import Interrupted, raise_on_signals
 
 app = Typer(
@@ -105,7 +105,7 @@ def evaluate(
     threshold: Annotated[
         list[str] | None, Option(metavar="NAME=X", help="A threshold of your own; a probability for a classifier.")
     ] = None,
-    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Gives results by this column too.")] = None,
+    by: By = None,
     out: Out = None,
     config: ConfigName = None,
     overrides: Overrides = None,

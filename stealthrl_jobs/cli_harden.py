@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from stealthrl_jobs.job import in_job
-from stealthrl_jobs.options import Address, ConfigName, Out, Overrides, Resume
+from stealthrl_jobs.options import Address, By, ConfigName, Out, Overrides, Resume
 
 
 def harden(
@@ -17,7 +17,7 @@ def harden(
     test: Annotated[
         list[str] | None, Option(metavar="FILE", help="Other texts, for controls and a fresh attack. Repeatable.")
     ] = None,
-    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Gives results by this column too.")] = None,
+    by: By = None,
     out: Out = None,
     config: ConfigName = None,
     overrides: Overrides = None,

@@ -99,6 +99,11 @@ def check_judge(config: Config, trained: Iterable[Config]) -> None:
         raise UserError(f"The judge '{config.evaluation.judge}' was part of the reward. Set another evaluation.judge.")
 
 
+def hub_revisions(config: Config) -> dict[str, str]:
+    """A folder is taken as it is now, whatever it held when the run was trained."""
+    return {name: pinned for name, pinned in config.revisions.items() if not ModelRef(name).is_folder}
+
+
 def _with_detectors(config: Config, names: Sequence[str], of_runs: Sequence[Config]) -> Config:
     trained_against = {each.name: each for other in reversed(of_runs) for each in other.reward.detectors}
     known = [*config.evaluation.detectors, *trained_against.values()]
@@ -108,12 +113,12 @@ def _with_detectors(config: Config, names: Sequence[str], of_runs: Sequence[Conf
     detectors = [by_name.get(each.name, each) for each in named_detectors(config, chosen)]
     if not detectors:
         raise UserError("Name a detector with --detector.")
-    # A folder is tested as it is now, whatever it held when the run was trained.
-    revisions = {name: pinned for name, pinned in config.revisions.items() if not ModelRef(name).is_folder}
     evaluation = config.evaluation.model_copy(update={"detectors": detectors})
     passed_over = set(by_name) - {each.name for each in [*detectors, *config.reward.detectors]}
     resources = {name: asked for name, asked in config.resources.items() if name not in passed_over}
-    return config.model_copy(update={"evaluation": evaluation, "revisions": revisions, "resources": resources})
+    return config.model_copy(
+        update={"evaluation": evaluation, "revisions": hub_revisions(config), "resources": resources}
+    )
 
 
 def method_names(runs: Sequence[str]) -> list[str]:

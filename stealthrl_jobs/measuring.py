@@ -28,7 +28,7 @@ def make_rewrites(bench: Workbench, lineup: Lineup, inputs: Inputs) -> tuple[Rew
     requests = [
         (policy, config.evaluation.best_of if name == BEST_OF_N else 1) for name, policy in lineup.policies.items()
     ]
-    made, notes = {UNTOUCHED: {row: record.text for row, record in enumerate(inputs.records)}}, []
+    made, notes = {UNTOUCHED: inputs.untouched}, []
     for name, candidates in zip(lineup.policies, bench.rewrite(requests, list(sources.values())), strict=True):
         chosen = _least_detected(bench, lineup, candidates) if name == BEST_OF_N else [first for (first,) in candidates]
         made[name] = {row: one["text"] for row, one in zip(sources, chosen, strict=True)}

@@ -14,6 +14,7 @@ Overrides = Annotated[
 Detectors = Annotated[
     list[str] | None, Option("--detector", metavar="NAME", help="Repeatable. The default is the config's detectors.")
 ]
+By = Annotated[list[str] | None, Option(metavar="COLUMN", help="Gives results by this column too.")]
 Out = Annotated[str | None, Option("--out", metavar="DIR_OR_URI", help="A new folder for the results.")]
 Resume = Annotated[bool, Option("--resume", help="Goes on with what is in --out.")]
 Address = Annotated[

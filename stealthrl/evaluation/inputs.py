@@ -24,6 +24,10 @@ class Inputs:
     notes: list[str]
 
     @property
+    def untouched(self) -> dict[int, str]:
+        return {row: record.text for row, record in enumerate(self.records)}
+
+    @property
     def sources(self) -> dict[int, Record]:
         return {row: record for row, record in enumerate(self.records) if record.label == "ai"}
 
@@ -31,6 +35,10 @@ class Inputs:
 def method_of(row: Row) -> str:
     name = cell_text(row.get("method"))
     return UNTOUCHED if name is None or name.lower() == UNTOUCHED else name
+
+
+def is_untouched(row: Record) -> bool:
+    return method_of(row.columns) == UNTOUCHED
 
 
 def read_inputs(
@@ -56,7 +64,7 @@ def inputs_of(
     named_rewrites: Sequence[tuple[str, Record]] = (),
 ) -> Inputs:
     """`calibration` is a file's name with its rows."""
-    records = _labelled([record for record in rows if method_of(record.columns) == UNTOUCHED])
+    records = _labelled([record for record in rows if is_untouched(record)])
     if not records:
         raise UserError("There is no untouched text to test: every row has a 'method'.")
     made_elsewhere = [*((method_of(record.columns), record) for record in rows), *named_rewrites]
@@ -103,7 +111,7 @@ def _labelled(records: list[Record]) -> list[Record]:
 
 
 def _calibration_rows(name: str, given: Sequence[Record], tested: list[Record]) -> tuple[list[Record], int]:
-    rows = _labelled([row for row in given if method_of(row.columns) == UNTOUCHED])
+    rows = _labelled([row for row in given if is_untouched(row)])
     if not (humans := [record for record in rows if record.label == "human"]):
         raise UserError(f"{name} has no untouched human row to calibrate on.")
     test_humans = [record for record in tested if record.label == "human"]

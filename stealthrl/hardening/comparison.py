@@ -19,7 +19,7 @@ WEAK_ATTACKER = (
 
 Kind = Literal["caught", "evaded", "flagged", "gap"]
 
-_WRITER_COLUMNS = ("group", "proficiency", "corpus")
+WRITER_COLUMNS = ("proficiency", "corpus")  # Reported beside the group, where the texts have them.
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Comparison:
         return (line for line in (*watched, *self._slices("domain", "flagged")) if line.title not in shown)
 
     def _writer_columns(self) -> list[str]:
-        named = dict.fromkeys([*_WRITER_COLUMNS, *(name.strip().lower() for name in self.design.by)])
+        named = dict.fromkeys(["group", *WRITER_COLUMNS, *(name.strip().lower() for name in self.design.by)])
         return [column for column in named if column not in self.design.left_out]
 
     def _slices(self, column: str, kind: Kind, only: str | None = None) -> Iterator[Line]:

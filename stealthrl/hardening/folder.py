@@ -7,9 +7,9 @@ from pathlib import Path
 
 from stealthrl.config.schema import Config
 from stealthrl.errors import UserError
+from stealthrl.evaluation.inputs import is_untouched
 from stealthrl.evaluation.kept import key_of
 from stealthrl.files import append_rows, read_rows, write_atomically
-from stealthrl.hardening.rows import is_untouched
 from stealthrl.hardening.tuning import Step
 from stealthrl.models.hub import ModelRef
 from stealthrl.records import LearnerState, Record

@@ -11,12 +11,12 @@ from typing import Any
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import cell_text
 from stealthrl.evaluation.analysis import Analysis
-from stealthrl.evaluation.finding import percent
+from stealthrl.evaluation.finding import with_range
+from stealthrl.evaluation.inputs import is_untouched
 from stealthrl.evaluation.outputs import plain, write_outputs
 from stealthrl.evaluation.resampling import Figure
 from stealthrl.files import write_atomically
 from stealthrl.hardening.comparison import WEAK_ATTACKER, Comparison, Design
-from stealthrl.hardening.rows import is_untouched
 from stealthrl.hardening.thresholds import in_words
 from stealthrl.models.hub import CARD_FILE, THRESHOLDS_FILE, ModelRef
 from stealthrl.pages import render
@@ -106,6 +106,4 @@ def _as_markdown_text(value: str) -> str:
 
 
 def _shown(figure: Figure) -> str:
-    if figure.value is None or figure.interval is None:
-        return "not measured"
-    return f"{percent(figure.value)} ({' to '.join(map(percent, figure.interval))})"
+    return "not measured" if figure.value is None or figure.interval is None else with_range(figure)

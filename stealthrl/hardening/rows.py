@@ -10,8 +10,7 @@ from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.calibration import TARGETS
-from stealthrl.evaluation.inputs import gist, method_of, overlapping
-from stealthrl.evaluation.table import UNTOUCHED
+from stealthrl.evaluation.inputs import gist, is_untouched, overlapping
 from stealthrl.records import Record
 
 MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
@@ -33,10 +32,6 @@ class RepairRows:
     @property
     def sources(self) -> list[Record]:
         return shuffled(row for row in self.training if row.label == "ai" and is_untouched(row))
-
-
-def is_untouched(row: Record) -> bool:
-    return method_of(row.columns) == UNTOUCHED
 
 
 def usable_rows(records: Sequence[Record], min_words: int) -> list[Record]:

@@ -8,6 +8,7 @@ from stealthrl.calibration import THRESHOLDS_FORMAT, ai_probability, calibrate, 
 from stealthrl.config.schema import DetectorConfig
 from stealthrl.errors import RunError
 from stealthrl.evaluation.calibration import TARGETS
+from stealthrl.hardening.rows import MIN_HUMAN_ROWS
 from stealthrl.records import Measures, Record
 
 KINDS = {"overall": "over all human text", "every_group": "in the worst writer group"}
@@ -22,7 +23,7 @@ def thresholds_of(
         if measured:
             by_group[row.group].append(measured["score"])
     scores = [score for own in by_group.values() for score in own]
-    if len(scores) < rows_needed(TARGETS[-1]):
+    if len(scores) < MIN_HUMAN_ROWS:
         raise RunError(f"{detector.name} gave a score to {len(scores)} human rows, too few to set a threshold.")
 
     def described(target: float, own: Sequence[float]) -> dict[str, Any]:

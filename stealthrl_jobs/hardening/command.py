@@ -7,11 +7,11 @@ from reward_serving.specs import detector_spec, meaning_scorers
 from stealthrl.config.schema import Config, DetectorConfig
 from stealthrl.data.reader import read_records
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import inputs_of
+from stealthrl.evaluation.inputs import inputs_of, is_untouched
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import AFTER
 from stealthrl.hardening.outputs import Provenance, write_card, write_rows, write_thresholds
-from stealthrl.hardening.rows import RepairRows, calibration_only, is_untouched, split_rows
+from stealthrl.hardening.rows import RepairRows, calibration_only, split_rows
 from stealthrl.hardening.thresholds import in_words
 from stealthrl.hardening.tuning import epochs_for
 from stealthrl.hardening.weights import label_weights
@@ -141,7 +141,7 @@ def _recalibrate(
             say(line)
         say(f"They are in {destination.name}/{THRESHOLDS_FILE}, and `stealthrl evaluate --threshold` takes them.")
         if inputs:
-            texts = {UNTOUCHED: {row: record.text for row, record in enumerate(inputs.records)}}
+            texts = {UNTOUCHED: inputs.untouched}
             detectors = [Detector(detector.name, scale_of(detector))]
             table = Table(inputs.texts, measure(bench, config, inputs, texts), detectors, [*data.notes, *inputs.notes])
             report(table, config, destination, {"judge": None, "runs": []})

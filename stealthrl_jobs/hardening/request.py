@@ -8,8 +8,8 @@ from stealthrl.config.schema import Config, DetectorConfig
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import read_files
 from stealthrl.hardening.rows import apart_from, usable_rows
-from stealthrl.models.hub import ModelRef
 from stealthrl.records import Record
+from stealthrl_jobs.lineup import hub_revisions
 from stealthrl_jobs.policies import run_config, run_folder
 
 
@@ -37,9 +37,7 @@ class HardenRequest:
         if not self.runs:
             return load_config(self.config_name, self.overrides)
         config = run_config(self.runs[-1], self.config_name, self.overrides)
-        # A folder is repaired as it is now, whatever it held when the run was trained.
-        kept = {name: pinned for name, pinned in config.revisions.items() if not ModelRef(name).is_folder}
-        return config.model_copy(update={"revisions": kept})
+        return config.model_copy(update={"revisions": hub_revisions(config)})
 
     def load_detector(self, config: Config) -> DetectorConfig:
         known = [each for run in self.runs for each in load_config(str(run_folder(run).config)).reward.detectors]

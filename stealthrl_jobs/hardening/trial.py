@@ -9,11 +9,21 @@ from stealthrl.data.reader import cell_text
 from stealthrl.data.sources import derive_seed
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
-from stealthrl.evaluation.inputs import count_overlap, inputs_of
+from stealthrl.evaluation.inputs import count_overlap, inputs_of, is_untouched
 from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Table
-from stealthrl.hardening.comparison import AFTER, BEFORE, HELD_OUT, TARGET, TYPOS, WITHOUT_REWRITES, Comparison, Design
+from stealthrl.hardening.comparison import (
+    AFTER,
+    BEFORE,
+    HELD_OUT,
+    TARGET,
+    TYPOS,
+    WITHOUT_REWRITES,
+    WRITER_COLUMNS,
+    Comparison,
+    Design,
+)
 from stealthrl.hardening.outputs import Provenance, write_card, write_report
-from stealthrl.hardening.rows import RepairRows, choose_left_out, is_untouched, without
+from stealthrl.hardening.rows import RepairRows, choose_left_out, without
 from stealthrl.hardening.typos import with_typos
 from stealthrl.records import Pair, Record
 from stealthrl.training.run_folder import RunFolder
@@ -26,8 +36,6 @@ from stealthrl_jobs.measuring import Rewrites, cut_off_notes, measure
 from stealthrl_jobs.policies import Policy, run_folder
 
 FRESH_POLICY = "fresh-policy"
-
-_WRITER_COLUMNS = ("proficiency", "corpus")
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class Trial:
         self._request, self._rows, self._settings = request, rows, config.harden
         self._runs = dict(zip(method_names(request.runs), request.runs, strict=True))
         tested = data.tested or rows.held_back
-        by = [*(name for name in _WRITER_COLUMNS if any(cell_text(r.columns.get(name)) for r in tested)), *request.by]
+        by = [*(name for name in WRITER_COLUMNS if any(cell_text(r.columns.get(name)) for r in tested)), *request.by]
         self._inputs = inputs_of(tested, by)  # Alone first, as they themselves must have the columns of --by.
         if data.tested:
             self._inputs = inputs_of(tested, by, ("--data", rows.calibration))
@@ -75,25 +83,23 @@ class Trial:
         folders = folders or {"policy": RunFolder(shop.destination.folder / "policy")}
         had_report = (shop.destination.folder / "report.html").exists()
 
-        def report(is_final: bool = False) -> Comparison | None:
-            """A stage can take hours, so what is known before it is reported, unless more was known before."""
-            if had_report and not is_final:
-                return None
+        def report() -> Comparison:
             notes = [_describe_run(name, folder) for name, folder in folders.items() if name in rewrites]
             return self._report(shop, repair, detectors, rewrites, old, notes)
 
+        # A stage can take hours, so what is known before it is reported, unless more was known before.
         for role, rows in self._controls(repair.made.training):
-            report()
+            if not had_report:
+                report()
             detectors[role] = shop.fine_tune(role, rows, f"tuning/{role}/detector")
         if self.attacked and self._settings.fresh_attack:
-            report()
+            if not had_report:
+                report()
             rewrites[self._best_of_name] = self._best_of(shop, repair)
             fresh = shop.train_policy(repair.detector, self._rows, FRESH_POLICY)
             rewrites |= self._rewritten_by(shop, {FRESH_POLICY: fresh})
             folders[FRESH_POLICY] = RunFolder(shop.destination.folder / FRESH_POLICY)
-        comparison = report(is_final=True)
-        assert comparison
-        return comparison
+        return report()
 
     def _overlap_notes(self, tested: Sequence[Record]) -> Iterator[str]:
         for name, run in self._runs.items():
@@ -122,8 +128,7 @@ class Trial:
     def _untouched_and_mistyped(self, seed: int) -> Rewrites:
         share, sources = self._settings.typo_share, self._inputs.sources
         mistyped = {row: with_typos(each.text, share, derive_seed(seed, each.text)) for row, each in sources.items()}
-        untouched = {row: record.text for row, record in enumerate(self._inputs.records)}
-        return {UNTOUCHED: untouched} | ({TYPOS: mistyped} if mistyped else {})
+        return {UNTOUCHED: self._inputs.untouched} | ({TYPOS: mistyped} if mistyped else {})
 
     def _rewritten_by(self, shop: Workshop, policies: Mapping[str, Policy]) -> Rewrites:
         made = shop.bench.rewrite([(policy, 1) for policy in policies.values()], list(self.attacked.values()))
