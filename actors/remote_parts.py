@@ -14,6 +14,8 @@ from stealthrl.config.schema import Config
 from stealthrl.models.hub import ModelRef
 from stealthrl.records import Adapter, Batch, EpisodeGroup, Group, LearnerState, Prompt, Update
 
+_PROMPTS_PER_CALL = 256
+
 
 class RolloutPool:
     def __init__(self, config: Config, allocation: Allocation) -> None:
@@ -39,8 +41,13 @@ class RolloutPool:
         return await self._pool.call("sample", prompts=prompts, adapter=self._stored[1])
 
     async def sample_on_all(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
-        replies = await asyncio.gather(*(self.sample(share, adapter) for share in self.shares(prompts)))
-        return [group for reply in replies for group in reply]
+        """In rounds, so that the many parts of a long document do not outlast the deadline of a call."""
+        groups, at_once = [], _PROMPTS_PER_CALL * self._size
+        for start in range(0, len(prompts), at_once):
+            shares = self.shares(prompts[start : start + at_once])
+            replies = await asyncio.gather(*(self.sample(share, adapter) for share in shares))
+            groups += [group for reply in replies for group in reply]
+        return groups
 
 
 class ReferencePool:

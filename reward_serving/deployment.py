@@ -15,7 +15,7 @@ from reward_serving.requests import REQUEST_TEXTS
 from reward_serving.scorers.scorer import Scorer
 from reward_serving.specs import ScorerSpec
 from stealthrl.allocation import Allocation
-from stealthrl.data.reader import MAX_TEXT_CHARACTERS
+from stealthrl.data.limits import MAX_TEXT_CHARACTERS
 from stealthrl.errors import RunError, one_line
 from stealthrl.records import Pair, Score
 

@@ -15,21 +15,27 @@ from stealthrl.luggage import locate
 
 
 def read_text(name: str, max_bytes: int, encoding: str | None = None) -> str:
-    path = locate(name)
     try:
-        if path.stat().st_size > max_bytes:
-            raise UserError(f"{name} is over the limit of {max_bytes // 2**20} MiB.")
-        raw = path.read_bytes()
-        # Those two are plain ASCII with escapes, which ordinary text can hold by chance.
-        found = encoding or chardet.detect(raw, max_bytes=max_bytes, exclude_encodings=["hz", "utf-7"])["encoding"]
-        text = raw.decode(found or "utf-8")
-    except OSError as error:
-        raise UserError(f"Cannot read {name}: {error.strerror}.") from None
-    except (UnicodeError, LookupError) as error:
-        raise UserError(f"{name} is not text in a known encoding ({error}). For data, set data.encoding.") from None
-    if found and not encoding and not found.lower().startswith(("utf", "ascii")):
+        with locate(name).open("rb") as file:
+            if len(raw := file.read(max_bytes + 1)) > max_bytes:
+                raise UserError(f"{name} is over the limit of {max_bytes // 2**20} MiB.")
+        return raw.decode(encoding or encoding_of(name, raw))
+    except (OSError, UnicodeError, LookupError) as error:
+        raise unreadable(name, error) from None
+
+
+def encoding_of(name: str, raw: bytes) -> str:
+    # Those two are plain ASCII with escapes, which ordinary text can hold by chance.
+    found = chardet.detect(raw, max_bytes=len(raw) + 1, exclude_encodings=["hz", "utf-7"])["encoding"]
+    if found and not found.lower().startswith(("utf", "ascii")):
         logging.getLogger("stealthrl").warning("%s is not UTF-8, so it was read as %s.", name, found)
-    return text
+    return "utf-8" if found in (None, "ascii") else str(found)
+
+
+def unreadable(name: str, error: Exception) -> UserError:
+    if isinstance(error, OSError):
+        return UserError(f"Cannot read {name}: {error.strerror or error}.")
+    return UserError(f"{name} is not text in a known encoding ({error}). For data, set data.encoding.")
 
 
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:

@@ -4,6 +4,7 @@ A job's working folder holds a manifest from each name to its copy. Ray takes at
 what does not fit there goes in pieces, each a package on `sys.path`, and is joined on the hosts that ask for it.
 """
 
+import atexit
 import hashlib
 import json
 import os
@@ -11,12 +12,15 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
+from stealthrl.data.limits import LARGE_FILE, MAX_FILE_BYTES
 from stealthrl.errors import UserError
 
 MANIFEST = Path("stealthrl-luggage.json")
 PIECE_BYTES = 64 * 2**20
+STANDARD_INPUT = "-"
 
 
 def expand_home(name: str) -> Path:
@@ -27,11 +31,30 @@ def locate(name: str) -> Path:
     """Where this host has the file or folder that the user called `name`."""
     entry = json.loads(MANIFEST.read_bytes()).get(name) if MANIFEST.exists() else None
     if entry is None:
-        return expand_home(name)
+        return _saved_stream(name) if name == STANDARD_INPUT or _is_pipe(name) else expand_home(name)
     for file, pieces in entry["pieces"].items():
         if not Path(file).exists():
             _join(pieces, Path(file))
     return Path(entry["path"])
+
+
+def _is_pipe(name: str) -> bool:
+    try:
+        return expand_home(name).is_fifo()
+    except OSError:  # Whoever opens it will say why.
+        return False
+
+
+@cache
+def _saved_stream(name: str) -> Path:
+    """A pipe gives its bytes once, and they may be read again or sent to a cluster."""
+    source = sys.stdin.buffer if name == STANDARD_INPUT else expand_home(name).open("rb")
+    with tempfile.NamedTemporaryFile(prefix="stealthrl-", delete=False) as saved:
+        atexit.register(Path(saved.name).unlink, missing_ok=True)
+        while piece := source.read(2**20):
+            if saved.write(piece) and saved.tell() > MAX_FILE_BYTES:
+                raise UserError(f"{name} {LARGE_FILE}.")
+    return Path(saved.name)
 
 
 def _join(pieces: list[str], target: Path) -> None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Literal, TypedDict
 
-from stealthrl.data.parts import Part, joined, parts_of
+from stealthrl.config.schema import RolloutConfig
+from stealthrl.data.parts import Part, joined, parts_for
 from stealthrl.data.sources import derive_seed
 from stealthrl.records import Adapter, Completion, Group, Prompt
 
@@ -18,10 +19,10 @@ class Rewrite(TypedDict):
 
 
 async def rewrite(
-    sample: SampleGroups, prompts: Sequence[Prompt], adapter: Adapter | None, part_words: int | None
+    sample: SampleGroups, prompts: Sequence[Prompt], adapter: Adapter | None, rollout: RolloutConfig
 ) -> list[list[Rewrite]]:
     """For each prompt, a rewrite for each of its seeds."""
-    cut = [parts_of(prompt.source.text, part_words) for prompt in prompts]
+    cut = [parts_for(prompt.source.text, rollout) for prompt in prompts]
     asked = [
         Prompt(replace(prompt.source, text=part.text), tuple(_seed_of_part(seed, index) for seed in prompt.seeds))
         for prompt, parts in zip(prompts, cut, strict=True)

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from stealthrl.errors import RunError, UserError
-from stealthrl_jobs import cli_harden, cli_serve, cli_sweep
+from stealthrl_jobs import cli_data, cli_harden, cli_serve, cli_sweep
 from stealthrl_jobs.console import quiet_libraries, say
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.options import Address, By, ConfigName, Detectors, File, Out, Overrides, Resume
@@ -23,6 +23,8 @@ app = Typer(
     rich_markup_mode=None,
 )
 app.add_typer(cli_serve.app, name="serve")
+app.command()(cli_data.data)
+app.command()(cli_data.prepare)
 
 
 @app.command()

@@ -32,7 +32,7 @@ def _evaluate_scores(request: EvaluationRequest) -> None:
         raise UserError(f"--{misplaced} does not go with --scores, which reads all that it needs from its file.")
     config = load_config(request.config_name, request.overrides)
     destination = Destination(request.out, resume=False, can_resume=False)
-    table = read_scores(str(request.scores), request.calibration, request.by, config.data.encoding)
+    table = read_scores(str(request.scores), request.calibration, request.by, config.data)
     given = parse_thresholds(request.thresholds, {detector.name: False for detector in table.detectors})
     kept = chosen_methods(request.methods, [method.name for method in table.methods])
     table = replace(
@@ -51,9 +51,7 @@ def _evaluate_texts(request: EvaluationRequest) -> None:
     config = load_policy(next(iter(request.runs), None), request.config_name, request.overrides).config
     if not request.data and not config.data.allow_sample:
         raise UserError("This config needs --data: the bundled sample is too small for it.")
-    inputs = read_inputs(
-        request.data or [HELD_BACK], request.calibration, request.rewrites, request.by, config.data.encoding
-    )
+    inputs = read_inputs(request.data or [HELD_BACK], request.calibration, request.rewrites, request.by, config.data)
     threshold_domains(inputs.texts, config.evaluation.thresholds == "per_domain")
     lineup = Lineup(request, list(inputs.rewrites), has_sources=bool(inputs.sources))
     given = parse_thresholds(

@@ -8,7 +8,8 @@ from typing import Any
 
 from reward_serving.specs import judge_spec
 from stealthrl.config.loading import load_config
-from stealthrl.data.reader import read_records
+from stealthrl.data.cells import as_json
+from stealthrl.data.reader import read_data
 from stealthrl.errors import UserError
 from stealthrl.evaluation.table import UNTOUCHED
 from stealthrl.files import write_atomically
@@ -29,7 +30,7 @@ def paraphrase(
     file: str, run: str | None, config_name: str | None, overrides: Sequence[str], out: str | None, resume: bool
 ) -> None:
     policy = load_policy(run, config_name, overrides)
-    records = read_records(file, policy.config.data.encoding)
+    records = read_data([file], policy.config.data)
     sources = [record for record in records if record.label != "human"]
     counts = Counter((record.label == "human", record.id) for record in records)
     if twin := next((row for row in reversed(records) if counts[row.label == "human", row.id] > 1), None):
@@ -70,7 +71,5 @@ def _judged(bench: Workbench, policy: Policy, sources: Sequence[Record]) -> Iter
 
 
 def _row(record: Record, method: str) -> dict[str, Any]:
-    # By way of text, as JSON has no NaN and Python's writers put it in all the same.
-    others = json.loads(json.dumps(dict(record.columns)), parse_constant=lambda _: None)
-    carried = {key: value for key, value in others.items() if key not in _NOT_CARRIED}
+    carried = {key: as_json(value) for key, value in record.columns.items() if key not in _NOT_CARRIED}
     return carried | {"id": record.id, "label": record.label or "ai", "method": method, "text": record.text}

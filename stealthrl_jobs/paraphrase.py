@@ -8,7 +8,7 @@ from typing import Any
 
 from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import Config
-from stealthrl.data.reader import read_records
+from stealthrl.data.reader import read_data
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, write_atomically
 from stealthrl.records import Adapter, Prompt, Record
@@ -32,7 +32,7 @@ def paraphrase(
 ) -> None:
     policy = load_policy(run, config_name, overrides)
     config, adapter = policy.config, policy.adapter
-    records = read_records(file, config.data.encoding)
+    records = read_data([file], config.data)
     preflight.check_quickly([], records)
     destination = Destination(out, resume) if out or resume or in_job() else None
     plan = rollout_plan(policy)
@@ -98,5 +98,5 @@ async def _rewrite(
     size = _TEXTS_PER_ACTOR * allocation.replicas
     for start in range(0, len(records), size):
         prompts = rewrite_prompts(records[start : start + size], config.seed)
-        made = await rewrite(pool.sample_on_all, prompts, adapter, config.rollout.part_words)
+        made = await rewrite(pool.sample_on_all, prompts, adapter, config.rollout)
         keep([{"id": p.source.id, "source": p.source.text, **one} for p, (one,) in zip(prompts, made, strict=True)])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stealthrl.config.data import READING_KEYS
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
 from stealthrl.data.sources import derive_seed
@@ -14,12 +15,11 @@ from stealthrl_jobs.destination import lasting_path
 from stealthrl_jobs.plan import Plan, make_plan
 
 _MIN_CACHED_GROUPS = 8  # vLLM's cache is sized for a training step, which may be far smaller than a batch of rewrites.
-# A run's model and prompt carry over, but not its hosts, nor a scoring precision that was chosen for speed.
+# A run's model and prompt carry over, but not its hosts or files, nor a scoring precision that was chosen for speed.
 _ANYWHERE = [
     "device=auto",
     "gpu_memory_gib=null",
     "rollout.engine=auto",
-    "data.encoding=null",
     "trust_remote_code=false",
     "scoring.dtype=float32",
 ]
@@ -54,7 +54,7 @@ def load_policy(run: str | None, config_name: str | None, overrides: Sequence[st
 def run_config(run: str, config_name: str | None, overrides: Sequence[str]) -> Config:
     if not (stored := run_folder(run).config).is_file():
         raise UserError(f"{run} is not a run folder: it has no config.yaml.")
-    trained = load_config(str(stored), _ANYWHERE).model_dump(exclude={"resources"})
+    trained = load_config(str(stored), _ANYWHERE).model_dump(exclude={"resources": True, "data": set(READING_KEYS)})
     return load_config(config_name, overrides, base=trained)
 
 

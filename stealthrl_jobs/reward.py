@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from functools import partial
 
 from reward_serving.specs import reward_scorers
 from stealthrl.calibration import Calibration, calibration_warnings, without_data
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
-from stealthrl.data.reader import Row, group_of, parse_rows, text_of
+from stealthrl.data.cells import Row, group_of, text_of
+from stealthrl.data.reader import Place, Reading
 from stealthrl.errors import RunError, UserError
 from stealthrl.records import Pair, Record, Reward, Sample, ScoreFailure
 from stealthrl_jobs import preflight
@@ -27,7 +27,7 @@ def reward(file: str, run: str | None, config_name: str | None, overrides: Seque
     specs = reward_scorers(config)
     if not specs:
         raise UserError("No term of the reward has both a weight and a scorer.")
-    rows = list(parse_rows(file, config.data.encoding, partial(_row, file)))
+    rows = list(Reading(file, config.data).parsed(_row))
     for warning in [*preflight.ignored_keys(config), *calibration_warnings(config, calibration)]:
         warn(warning)
     scorers = load_here(specs, config)
@@ -56,9 +56,9 @@ def _thresholds_that_hold(run: str, config: Config) -> Calibration:
     return {name: calibrated for name, calibrated in stored.items() if name in same}
 
 
-def _row(file: str, row: Row, line: int) -> tuple[Record, str, bool]:
+def _row(row: Row, place: Place) -> tuple[Record, str, bool]:
     """A source, its rewrite, and whether that was cut off, which a row of a run's samples.jsonl says."""
     if not (source := text_of(row, "source")).strip():
         raise ValueError("the source is empty")
-    record = Record(str(line), source, group=group_of(row), origin=f"{file}, line {line}")
+    record = Record(str(place.number), source, group=group_of(row), origin=place.origin)
     return record, text_of(row), row.get("finish_reason") == "length"

@@ -8,7 +8,7 @@ from reward_serving.local import LocalScorers
 from reward_serving.specs import ScorerSpec, detector_spec, sharing_models
 from stealthrl.config.loading import named_detectors
 from stealthrl.config.schema import Config
-from stealthrl.data.reader import read_records
+from stealthrl.data.reader import read_data
 from stealthrl.errors import RunError, UserError
 from stealthrl.models.hardware import gpus
 from stealthrl.records import Pair, ScoreFailure
@@ -24,7 +24,7 @@ def score(file: str, names: Sequence[str], config: Config) -> None:
     specs = sharing_models(detector_spec(detector, config) for detector in detectors)
     if not specs:
         raise UserError("Name a detector with --detector.")
-    records = read_records(file, config.data.encoding)
+    records = read_data([file], config.data)
     scorers = load_here(specs, config)
     failures = []
     for start in range(0, len(records), _TEXTS_AT_ONCE):

@@ -13,6 +13,9 @@ from typing import Any
 
 from reward_serving.specs import ScorerSpec
 from reward_serving.user_code import is_installed, source_files
+from stealthrl.data.formats.choice import hub_set
+from stealthrl.data.formats.plain_text import visible_files
+from stealthrl.data.public_sets import liang_sibling
 from stealthrl.errors import RunError, UserError, one_line
 from stealthrl.luggage import Luggage, locate
 from stealthrl.models.hub import ModelRef, model_files
@@ -98,15 +101,25 @@ def _pack(
             if not is_installed(file):
                 luggage.add_module_file(file, target)
     for name in files:
-        if not locate(name).is_file():
-            raise UserError(f"Cannot read {name}: no such file.")
-        luggage.add(name)
+        _pack_data(luggage, name)
     for model in models:
         if model.is_folder:
             luggage.add(model.name, model_files(locate(model.name)))
     for run in runs:
         folder = RunFolder(locate(run))
         luggage.add(run, [*folder.policy_files(), *filter(Path.exists, [folder.sources])])
+
+
+def _pack_data(luggage: Luggage, name: str) -> None:
+    hub = hub_set(name)
+    local = hub["path"] if hub else name
+    if locate(local).is_dir():
+        luggage.add(local, visible_files(locate(local)))
+    elif locate(local).is_file():
+        for file in filter(None, [local, liang_sibling(local)]):
+            luggage.add(file)
+    elif not hub:  # The head gets a set of the hub by itself.
+        raise UserError(f"Cannot read {name}: no such file.")
 
 
 async def _follow(client: Any, job: str) -> Any:

@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 
 import yaml
 
+from stealthrl.config.data import READING_KEYS, DataConfig
 from stealthrl.config.schema import ACTORS
+from stealthrl.data.reader import read_data
 from stealthrl.errors import RunError, UserError
-from stealthrl.luggage import locate
+from stealthrl.records import Record
 from stealthrl.sweeps.arms import Sweep, blaming, differing_settings, load_sweep, setup_warnings
-from stealthrl.sweeps.folder import Run, SweepFolder
+from stealthrl.sweeps.folder import Run, SweepFolder, read_stored_data
 from stealthrl_jobs.console import say, warn
 from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.plan import Plan
 from stealthrl_jobs.signals import signals_ignored
-from stealthrl_jobs.train import checked, plan_run, read_inputs, run_warnings
+from stealthrl_jobs.train import checked, inputs_from, plan_run, run_warnings
 
 
 @dataclass(frozen=True)
@@ -40,31 +42,40 @@ def sweep(request: SweepRequest) -> None:
     destination = Destination(request.out, request.resume)
     folder = SweepFolder(destination.folder.absolute())
     wanted = request.load(folder.read_sweep() if request.resume else None)
-    if absent := next((name for name in request.data if not locate(name).is_file()), None):
-        raise UserError(f"Cannot read {absent}: there is no such file, or it is a pipe or a folder.")
+    settings = _reading_settings(wanted)
+    records = read_data(request.data, settings) or read_stored_data(folder.data_files(), settings)
     if request.resume and request.data:
-        folder.check_same_data(request.data)
+        folder.check_same_data(records, settings)
     for run in folder.runs(wanted):
         if run.saved_step() > run.config.trainer.max_steps:
             raise UserError(f"Run '{run.name}' is at step {run.saved_step()} already, which is past trainer.max_steps.")
 
-    plans = _check_arms(wanted, request, request.data or folder.data_files())
+    plans = _check_arms(wanted, request, records)
     if request.dry_run:
         _describe(wanted, folder, plans)
         return
     pinned = [arm.model_copy(update={"config": plans[arm.name].config}) for arm in wanted.arms]
     wanted = wanted.model_copy(update={"arms": pinned})
     with destination.claimed():
-        folder.write_inputs(wanted, request.data)
+        folder.write_inputs(wanted, records)
         destination.publish()
         _run(wanted, folder, destination, next(iter(plans.values())), request.parallel)
 
 
-def _check_arms(wanted: Sweep, request: SweepRequest, data: Sequence[str]) -> dict[str, Plan]:
+def _reading_settings(wanted: Sweep) -> DataConfig:
+    first, *others = (arm.config.data for arm in wanted.arms)
+    if key := next(
+        (key for key in READING_KEYS for other in others if getattr(other, key) != getattr(first, key)), None
+    ):
+        raise UserError(f"The arms differ in data.{key}, but a sweep reads its files once, for all of them.")
+    return first
+
+
+def _check_arms(wanted: Sweep, request: SweepRequest, records: Sequence[Record]) -> dict[str, Plan]:
     plans, arms_by_warning = {}, dict[str, list[str]]()
     for arm in wanted.arms:
         with blaming(arm.name):
-            inputs = read_inputs(arm.config, data)
+            inputs = inputs_from(arm.config, records)
             plans[arm.name] = checked(plan_run(arm.config, inputs), inputs, request.dry_run)
             _check_room(plans[arm.name], request.parallel)
         for warning in run_warnings(arm.config, inputs):

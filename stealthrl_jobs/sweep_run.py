@@ -9,13 +9,14 @@ from pathlib import Path
 
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
+from stealthrl.sweeps.folder import read_stored_data
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import lifeline
 from stealthrl_jobs.cli import exit_statuses
 from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.job import in_job, join_cluster
 from stealthrl_jobs.signals import raise_on_signals
-from stealthrl_jobs.train import open_run, plan_run, read_inputs
+from stealthrl_jobs.train import inputs_from, open_run, plan_run
 
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
@@ -34,7 +35,7 @@ def _train(config: Config, data: Sequence[str], folder: RunFolder) -> None:
     """The sweep has checked this config, and given its warnings."""
     from stealthrl_jobs.training_session import run_session
 
-    started_at, inputs = time.monotonic(), read_inputs(config, data)
+    started_at, inputs = time.monotonic(), inputs_from(config, read_stored_data(data, config.data))
     if not folder.config.exists():  # So that it is resumed from here on, wherever it is cut short.
         folder.path.mkdir(parents=True, exist_ok=True)
         folder.write_inputs(config, inputs.sources, inputs.human_rows)

@@ -8,7 +8,8 @@ from reward_serving.specs import reward_scorers
 from stealthrl.calibration import calibration_warnings, rows_needed, without_data
 from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import ACTORS, Config
-from stealthrl.data.reader import SAMPLE, read_records
+from stealthrl.data.cells import is_untouched
+from stealthrl.data.reader import SAMPLE, read_data, read_records
 from stealthrl.data.sources import select_sources
 from stealthrl.data.split import calibration_rows
 from stealthrl.errors import UserError
@@ -35,7 +36,7 @@ def train(
     destination = Destination(out, resume)
     folder = RunFolder(destination.folder)
     config = resumed_config(folder.config, config_name, overrides) if resume else load_config(config_name, overrides)
-    inputs = read_inputs(config, data, folder if resume else None)
+    inputs = inputs_from(config, read_data(data, config.data), folder if resume else None)
     plan = plan_run(config, inputs)
     if dry_run:
         print(dump_config(config), f"# {len(inputs.sources)} sources.", *(f"# {x}" for x in plan.describe()), sep="\n")
@@ -47,13 +48,15 @@ def train(
             _run(plan, open_run(plan.config, inputs, destination), destination, started_at)
 
 
-def read_inputs(config: Config, data: Sequence[str], resumed: RunFolder | None = None) -> Inputs:
+def inputs_from(config: Config, records: Sequence[Record], resumed: RunFolder | None = None) -> Inputs:
     """A resumed run keeps those that it began with."""
-    if resumed and not data:
+    if resumed and not records:
         return Inputs(resumed.read_sources(), resumed.read_human_rows())
-    if not data and not config.data.allow_sample:
+    if not records and not config.data.allow_sample:
         raise UserError("This config needs --data: the bundled sample is too small for it.")
-    records = [record for name in data for record in read_records(name, config.data.encoding)]
+    if 0 < len(untouched := list(filter(is_untouched, records))) < len(records):
+        warn(f"{len(records) - len(untouched):,} rows have a 'method'. They are rewrites already, and are left out.")
+        records = untouched
     sources = select_sources(records or read_records(SAMPLE, "utf-8"), config.data.human_sources)
     if resumed:
         check_same_sources(resumed.read_sources(), sources)

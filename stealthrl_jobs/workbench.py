@@ -116,7 +116,7 @@ class Workbench(ExitStack):
             size = max(1, _SAMPLES_PER_ACTOR // samples) * plan.allocations["rollout"].replicas
             for batch in (items[start : start + size] for start in range(0, len(items), size)):
                 prompts = [Prompt(source, tuple(keys)) for source, keys in batch]
-                groups = await rewrite(pool.sample_on_all, prompts, policy.adapter, policy.config.rollout.part_words)
+                groups = await rewrite(pool.sample_on_all, prompts, policy.adapter, policy.config.rollout)
                 made = {
                     key: one
                     for (_, keys), group in zip(batch, groups, strict=True)

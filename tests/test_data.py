@@ -65,7 +65,7 @@ def test_any_text_comes_back_with_only_its_accents_composed(tmp_path_factory, te
         ('{"text": "a", "label": "robot"}', "not 'robot'"),
         ('{"text": "a", "group": 1}', "'group' must be"),
         ('{"text": "\\ud83d"}', "surrogate"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "nested over the limit"),
         (json.dumps({"text": "a" * (MAX_TEXT_CHARACTERS + 1)}), "over the limit"),
     ],
     ids=lambda value: value[:30],

@@ -3,6 +3,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stealthrl.config.schema import RolloutConfig
 from stealthrl.data.parts import joined, parts_of
 from stealthrl.records import Completion, Group, Prompt, Record
 from stealthrl.rewriting import rewrite
@@ -65,7 +66,7 @@ def test_rewrites_are_joined_with_their_paragraphs_and_say_if_any_part_was_cut_o
         ]
 
     prompts = [Prompt(Record("1", f"{DOZEN} {DOZEN}\n\n{DOZEN}"), (1, 2)), Prompt(Record("2", DOZEN), (3, 4))]
-    long, short = asyncio.run(rewrite(sample, prompts, None, 20))
+    long, short = asyncio.run(rewrite(sample, prompts, None, RolloutConfig(part_words=20)))
     assert long == [
         {"text": "0stop 1stop\n\n2stop", "finish_reason": "stop"},
         {"text": "0stop 1length\n\n2stop", "finish_reason": "length"},

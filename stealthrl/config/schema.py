@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -17,7 +15,9 @@ from pydantic import (
     model_validator,
 )
 
+from stealthrl.config.data import DataConfig, PrepareConfig
 from stealthrl.config.detectors import BUILT_IN, BuiltIn
+from stealthrl.config.section import Section
 from stealthrl.errors import suggest
 
 FORMAT = 1
@@ -39,10 +39,6 @@ CallableName = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
 class ModelConfig(Section):
     name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     dtype: Dtype = "auto"
@@ -51,14 +47,6 @@ class ModelConfig(Section):
 class LoraConfig(Section):
     rank: Annotated[int, Field(ge=1, le=1024)] = 16
     alpha: PositiveFloat = 32.0
-
-
-class DataConfig(Section):
-    human_sources: bool = True
-    allow_sample: bool = True
-    encoding: str | None = None
-    flagged_only: bool = False
-    max_sources: PositiveInt | None = None
 
 
 class RolloutConfig(Section):
@@ -296,6 +284,7 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     lora: LoraConfig = LoraConfig()
     data: DataConfig = DataConfig()
+    prepare: PrepareConfig = PrepareConfig()
     rollout: RolloutConfig = RolloutConfig()
     trainer: TrainerConfig = TrainerConfig()
     reward: RewardConfig = RewardConfig()

@@ -10,7 +10,7 @@ from stealthrl.errors import UserError
 class _Loader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to type, so that `1e-4` can be a number and `no` a word."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

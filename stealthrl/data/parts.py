@@ -6,11 +6,14 @@ from itertools import chain, pairwise
 
 import regex
 
+from stealthrl.config.schema import RolloutConfig
 from stealthrl.evaluation.wording import sentences
 from stealthrl.records import Record
 
 MIN_WORDS = 10  # Detectors give no score to less, so a shorter part goes with its neighbour.
 
+_WORDS_PER_TOKEN = 0.7
+_PASSAGE_WORDS = 120  # Whoever sets max_new_tokens too low for this many wants short samples, not parts.
 # A blank line, or a line that ends with a sentence. Any other line break only wraps the text.
 _PARAGRAPH_END = regex.compile(r"""(?<=\n[ \t\r]*\n|[\p{Sentence_Terminal}:]["'\p{Pf})]*[ \t\r]*\n)""")
 
@@ -22,12 +25,25 @@ class Part:
     after: str = ""
 
 
-def parts_of(text: str, max_words: int | None) -> list[Part]:
-    """No part crosses a paragraph's end. One sentence is never cut, however long."""
+def parts_for(text: str, rollout: RolloutConfig) -> list[Part]:
+    """Without `part_words`, a text stays whole if its rewrite can be expected to fit."""
+    window = int(min(max(_WORDS_PER_TOKEN * rollout.max_new_tokens, _PASSAGE_WORDS), 0.6 * rollout.max_prompt_tokens))
+    window = max(window, 2 * MIN_WORDS)
+    if rollout.part_words:
+        return parts_of(text, rollout.part_words, max(window, rollout.part_words))
+    if len(text.split()) <= window:
+        return [Part(text)]
+    # Half as many words as there is room for tokens, since a rewrite can be longer than its source.
+    return parts_of(text, max(min(rollout.max_new_tokens, rollout.max_prompt_tokens) // 2, 2 * MIN_WORDS), window)
+
+
+def parts_of(text: str, max_words: int | None, longest_sentence: int | None = None) -> list[Part]:
+    """No part crosses a paragraph's end. A sentence is cut, between words, only if it is over `longest_sentence`."""
     if max_words is None or len(text.split()) <= max_words:
         return [Part(text)]
     parts, gap = [], ""
-    for piece in chain.from_iterable(_pieces(each, max_words) for each in _PARAGRAPH_END.split(text.strip())):
+    paragraphs = _PARAGRAPH_END.split(text.strip())
+    for piece in chain.from_iterable(_pieces(each, max_words, longest_sentence) for each in paragraphs):
         if len(piece.split()) >= MIN_WORDS:
             parts.append(Part(piece.strip(), gap + piece[: len(piece) - len(piece.lstrip())]))
             gap = piece[len(piece.rstrip()) :]
@@ -40,17 +56,17 @@ def joined(parts: Sequence[Part], rewrites: Sequence[str]) -> str:
     return "".join(part.before + rewrite + part.after for part, rewrite in zip(parts, rewrites, strict=True)).strip()
 
 
-def in_parts(source: Record, max_words: int | None) -> list[Record]:
-    parts = parts_of(source.text, max_words)
+def in_parts(source: Record, rollout: RolloutConfig) -> list[Record]:
+    parts = parts_for(source.text, rollout)
     if len(parts) == 1:
         return [replace(source, text=parts[0].text)]
     return [replace(source, id=f"{source.id}#{number}", text=part.text) for number, part in enumerate(parts, start=1)]
 
 
-def _pieces(paragraph: str, max_words: int) -> list[str]:
+def _pieces(paragraph: str, max_words: int, longest_sentence: int | None) -> list[str]:
     """They add up to the paragraph."""
     pieces: list[str] = []
-    for sentence in _with_their_spaces(paragraph):
+    for sentence in chain.from_iterable(_cut(each, max_words, longest_sentence) for each in with_spaces(paragraph)):
         if pieces and _go_together(pieces[-1], sentence, max_words):
             pieces[-1] += sentence
         else:
@@ -60,12 +76,19 @@ def _pieces(paragraph: str, max_words: int) -> list[str]:
     return pieces
 
 
+def _cut(sentence: str, max_words: int, longest: int | None) -> list[str]:
+    if longest is None or len(words := regex.findall(r"\s*\S+\s*", sentence)) <= longest:
+        return [sentence]
+    return ["".join(words[start : start + max_words]) for start in range(0, len(words), max_words)]
+
+
 def _go_together(piece: str, sentence: str, max_words: int) -> bool:
     count = len(piece.split())
     return count < MIN_WORDS or count + len(sentence.split()) <= max_words or not piece[-1].isspace()
 
 
-def _with_their_spaces(paragraph: str) -> Iterator[str]:
+def with_spaces(paragraph: str) -> Iterator[str]:
+    """Its sentences, each with the white space after it."""
     line = regex.sub(r"[\r\n]", " ", paragraph)
     starts, end = [], 0
     for sentence in sentences(line):

@@ -1,125 +1,109 @@
-"""Reads JSON Lines into records. A bad row ends the command, named by file and line."""
+"""The one reader of the user's files. No row is dropped in silence: a bad one ends the command, or is warned of."""
 
-import json
-import math
-import re
-import reprlib
-import unicodedata
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import NamedTuple, TypeVar
 
+from stealthrl.config.data import DataConfig, FileConfig
+from stealthrl.data.cells import Row, cell_text, group_of, label_of, text_of
+from stealthrl.data.columns import Columns, plain_keys
+from stealthrl.data.formats.choice import open_sheet
+from stealthrl.data.formats.json_text import json_lines
+from stealthrl.data.formats.sheet import note
+from stealthrl.data.formats.streams import as_text, lines_of, opened
+from stealthrl.data.limits import MAX_TEXT_CHARACTERS as MAX_TEXT_CHARACTERS
 from stealthrl.errors import UserError
-from stealthrl.files import read_text
+from stealthrl.luggage import STANDARD_INPUT, locate
 from stealthrl.records import Record
 
 SAMPLE = str(Path(__file__).with_name("sample.jsonl"))
 HELD_BACK = str(Path(__file__).with_name("held_back.jsonl"))
-MAX_FILE_BYTES = 4 * 2**30
-MAX_TEXT_CHARACTERS = 1_000_000
 
-Row = Mapping[str, Any]
 Parsed = TypeVar("Parsed")
 
-_LABELS: dict[str, Literal["human", "ai"]] = {"human": "human", "ai": "ai"}
-_MEANINGFUL = {
-    "id",
-    "text",
-    "label",
-    "group",
-    "document",
-    "domain",
-    "method",
-    "detector",
-    "score",
-    "faithful",
-    "strict",
-}
-# Not `splitlines`, which also breaks at separators that JSON allows inside a string.
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
+_SKIPS_SHOWN = 10
+
+
+class Place(NamedTuple):
+    number: int  # The id of a row that has none.
+    origin: str
+
+
+class Reading:
+    """One pass over a file. Once that is done, it can say how the file was understood."""
+
+    def __init__(self, name: str, data: DataConfig, needs_text: bool = True) -> None:
+        self._name, self._settings = name, _settings_for(name, data)
+        self.shown = "standard input" if name == STANDARD_INPUT else name
+        self.columns = Columns(name, self.shown, self._settings, needs_text)
+        self.kind, self.skipped = "", 0
+
+    def records(self) -> Iterator[Record]:
+        return self.parsed(_record)
+
+    def parsed(self, parse: Callable[[Row, Place], Parsed]) -> Iterator[Parsed]:
+        """`parse` gets each row with our names for its columns, and raises ValueError for a bad one."""
+        count = 0
+        with open_sheet(self._name, self.shown, self._settings) as sheet:
+            self.kind = sheet.kind
+            for number, (at, found) in enumerate(sheet.rows, start=1):
+                origin = at if isinstance(at, str) else f"{self.shown}, {sheet.unit} {at}"
+                place = Place(int(at) if sheet.ids_are_lines else number, origin)
+                try:
+                    if isinstance(found, ValueError):
+                        raise found
+                    made = [parse(row, place) for row in self.columns.rows(found)]
+                except ValueError as error:
+                    self._skip(f"{origin}: {error}.", is_first=not count)
+                else:
+                    count += 1
+                    yield from made
+        self.columns.check_named()
+        if not count:
+            raise UserError(f"{self.shown} has only bad rows." if self.skipped else f"{self.shown} is empty.")
+        if self.skipped:
+            note(f"{self.shown}: {self.skipped:,} of its {count + self.skipped:,} rows are bad, and are skipped.")
+
+    def _skip(self, fault: str, is_first: bool) -> None:
+        if not self._settings.skip_bad_rows:
+            if is_first:  # Then the cause is rather in how the file is described than in the row.
+                self.columns.check_named()
+            raise UserError(fault if is_first else f"{fault} To go on without such rows, set data.skip_bad_rows=true.")
+        self.skipped += 1
+        if self.skipped <= _SKIPS_SHOWN:
+            note(f"Skipped {fault}")
+
+
+def read_data(names: Iterable[str], data: DataConfig) -> list[Record]:
+    return [record for name in names for record in Reading(name, data).records()]
 
 
 def read_records(name: str, encoding: str | None = None) -> list[Record]:
-    return list(parse_rows(name, encoding, partial(_record, name)))
-
-
-def parse_rows(name: str, encoding: str | None, parse: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
-    """`parse` gets each row, with its keys in lower case, and its line. It raises ValueError for a bad one."""
-    decoder, is_empty = json.JSONDecoder(object_pairs_hook=_by_plain_name), True
-    for number, match in enumerate(_LINE.finditer(read_text(name, MAX_FILE_BYTES, encoding)), start=1):
-        if not (line := match[0].strip()):
-            continue
-        try:
-            if not isinstance(row := decoder.decode(line), dict):
-                raise ValueError("expected one JSON object a line")
-            if "\\ud" in line or "\\uD" in line:
-                json.dumps(row, ensure_ascii=False).encode()
-            parsed = parse(row, number)
-        except json.JSONDecodeError as error:
-            raise UserError(f"{name}, line {number}: expected one JSON object a line ({error.msg}).") from None
-        except UnicodeEncodeError:
-            trouble = "a string holds half of a surrogate pair, so it was cut inside a character"
-            raise UserError(f"{name}, line {number}: {trouble}.") from None
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{name}, line {number}: {error}.") from None
-        is_empty = False
-        yield parsed
-    if is_empty:
+    """JSON Lines in our own form, as we ship and store them. No setting and no other name for a column applies."""
+    records = []
+    with opened(name, locate(name)) as file:
+        for line, row in json_lines(lines_of(name, as_text(name, file, encoding))):
+            place = Place(int(line), f"{name}, line {line}")
+            try:
+                if isinstance(row, ValueError):
+                    raise row
+                records.append(_record(dict(zip(plain_keys(row), row.values(), strict=True)), place))
+            except ValueError as error:
+                raise UserError(f"{place.origin}: {error}.") from None
+    if not records:
         raise UserError(f"{name} is empty.")
+    return records
 
 
-def cell_text(value: Any) -> str | None:
-    """A name, such as an id or a domain, however it was typed."""
-    return None if _is_missing(value) else unicodedata.normalize("NFC", str(value)).strip() or None
+def _settings_for(name: str, data: DataConfig) -> FileConfig:
+    """`data.files` knows a file by its path, or by its name alone."""
+    own = {Path(key): settings for key, settings in data.files.items()}
+    if (found := own.get(Path(name)) or own.get(Path(Path(name).name))) is None:
+        return data
+    return data.model_copy(update=found.model_dump(exclude_defaults=True))
 
 
-def label_of(row: Row) -> Literal["human", "ai"] | None:
-    label = _word(row, "label", "'human' or 'ai' (0 and 1 mean opposite things in different data sets)")
-    if label is not None and label not in _LABELS:
-        raise ValueError(f"'label' must be 'human' or 'ai', not {reprlib.repr(label)}")
-    return _LABELS[label] if label else None
-
-
-def group_of(row: Row) -> str | None:
-    return _word(row, "group", "a name such as 'esl' or 'native'")
-
-
-def text_of(row: Row, key: str = "text") -> str:
-    if key not in row:
-        raise ValueError(f"no '{key}' among the keys {reprlib.repr(list(row))}")
-    if not isinstance(text := row[key], str):
-        raise ValueError(f"'{key}' must be a string, not {reprlib.repr(text)}")
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise ValueError(f"the text is over the limit of {MAX_TEXT_CHARACTERS:,} characters")
-    return unicodedata.normalize("NFC", text)  # Some systems save an accent apart from its letter.
-
-
-def _by_plain_name(pairs: list[tuple[str, Any]]) -> Row:
-    row: dict[str, Any] = {}
-    for key, value in pairs:
-        name = key.strip().lower()
-        if name in row and name in _MEANINGFUL:
-            raise ValueError(f"'{name}' is given twice")
-        row[name] = value
-    return row
-
-
-def _record(file: str, row: Row, line: int) -> Record:
+def _record(row: Row, place: Place) -> Record:
     text, columns = text_of(row), {key: value for key, value in row.items() if key != "text"}
-    identifier = cell_text(row.get("id")) or str(line)
-    return Record(identifier, text, label_of(row), group_of(row), f"{file}, line {line}", columns)
-
-
-def _is_missing(value: Any) -> bool:
-    """pandas has NaN for an empty cell."""
-    return value is None or (isinstance(value, float) and math.isnan(value))
-
-
-def _word(row: Row, key: str, expected: str) -> str | None:
-    value = row.get(key)
-    if _is_missing(value):
-        return None
-    if not isinstance(value, str):
-        raise ValueError(f"'{key}' must be {expected}, not {reprlib.repr(value)}")
-    return value.strip().lower() or None
+    identifier = cell_text(row.get("id")) or str(place.number)
+    return Record(identifier, text, label_of(row), group_of(row), place.origin, columns)

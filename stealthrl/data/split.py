@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import chain, compress, islice, zip_longest
 
 from stealthrl.config.schema import Config
+from stealthrl.data.cells import cell_text, is_untouched
 from stealthrl.data.parts import in_parts
-from stealthrl.data.reader import cell_text
 from stealthrl.data.sources import derive_seed, is_source
 from stealthrl.errors import UserError
 from stealthrl.records import Record
@@ -28,7 +28,7 @@ class Split:
 
 
 def calibration_rows(records: Iterable[Record], config: Config) -> list[Record]:
-    human = {row.text: row for row in records if not is_source(row, config.data.human_sources)}
+    human = {row.text: row for row in records if is_untouched(row) and not is_source(row, config.data.human_sources)}
     return shuffled(human.values())[: config.calibration.max_rows]
 
 
@@ -38,7 +38,7 @@ async def split_sources(sources: Sequence[Record], config: Config, are_flagged: 
     validation = await _first(validation_pool(sources, config), config.validation.sources, screen)
     documents, texts = set(map(_document, validation)), {source.text for source in validation}
     training = [source for source in sources if _document(source) not in documents and source.text not in texts]
-    training = [part for source in training for part in in_parts(source, config.rollout.part_words)]
+    training = [part for source in training for part in in_parts(source, config.rollout)]
     if screen or data.max_sources:
         training = await _first(shuffled(training), data.max_sources or len(training), screen)
     if not training:

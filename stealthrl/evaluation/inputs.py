@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stealthrl.data.reader import Row, cell_text, read_records, text_of
+from stealthrl.config.data import DataConfig
+from stealthrl.data.cells import Row, cell_text, is_untouched, method_of, text_of
+from stealthrl.data.reader import HELD_BACK, read_data, read_records
 from stealthrl.errors import UserError
 from stealthrl.evaluation.table import UNTOUCHED, Texts, TextsBuilder
 from stealthrl.evaluation.wording import runs_of_words, words
@@ -32,29 +34,29 @@ class Inputs:
         return {row: record for row, record in enumerate(self.records) if record.label == "ai"}
 
 
-def method_of(row: Row) -> str:
-    name = cell_text(row.get("method"))
-    return UNTOUCHED if name is None or name.lower() == UNTOUCHED else name
-
-
-def is_untouched(row: Record) -> bool:
-    return method_of(row.columns) == UNTOUCHED
-
-
 def read_inputs(
-    data: Sequence[str], calibration: str | None, rewrite_files: Sequence[str], by: Sequence[str], encoding: str | None
+    data: Sequence[str],
+    calibration: str | None,
+    rewrite_files: Sequence[str],
+    by: Sequence[str],
+    settings: DataConfig | None,
 ) -> Inputs:
-    rows = read_files(data, encoding)
+    rows = read_files(data, settings)
     from_files = [
         (cell_text(record.columns.get("method")) or Path(name).stem, record)
         for name in dict.fromkeys(rewrite_files)
-        for record in read_records(name, encoding)
+        for record in read_files([name], settings)
     ]
-    return inputs_of(rows, by, (calibration, read_records(calibration, encoding)) if calibration else None, from_files)
+    return inputs_of(rows, by, (calibration, read_files([calibration], settings)) if calibration else None, from_files)
 
 
-def read_files(names: Sequence[str], encoding: str | None) -> list[Record]:
-    return [record for name in dict.fromkeys(names) for record in read_records(name, encoding)]
+def read_files(names: Sequence[str], settings: DataConfig | None) -> list[Record]:
+    """The bundled texts are in our own form, whatever the user's are in."""
+    return (
+        read_records(HELD_BACK)
+        if list(names) == [HELD_BACK]
+        else read_data(dict.fromkeys(names), settings or DataConfig())
+    )
 
 
 def inputs_of(
@@ -125,22 +127,27 @@ def _calibration_rows(name: str, given: Sequence[Record], tested: list[Record]) 
 
 
 def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[dict[str, dict[int, str]], list[str]]:
-    """A rewrite names its source by the same `id`, or by holding its text as `source`."""
-    rows_by_id, rows_by_text = defaultdict(list), defaultdict(list)
+    """A rewrite names its source by its id, as `rewrite_of` or `id`, or by holding its text as `source`."""
+    rows_by_id, rows_by_text, rows_by_making = defaultdict(list), defaultdict(list), defaultdict(list)
     for row, record in enumerate(records):
         rows_by_id[record.id].append(row)
         rows_by_text[record.text].append(row)
+        rows_by_making[_making(record)].append(row)
     matched: dict[str, dict[int, str]] = defaultdict(dict)
     of_humans = 0
     for method, rewrite in rewrites:
-        same_id = rows_by_id[rewrite.id] if cell_text(rewrite.columns.get("id")) else []
+        named = source_id(rewrite.columns)
+        same_id = rows_by_id[named] if named else []
         # A `source` that the untouched row has too is a column like any other, such as the name of a corpus.
         source = rewrite.columns.get("source")
-        has_source = isinstance(source, str) and all(records[row].columns.get("source") != source for row in same_id)
+        has_source = bool(source) and isinstance(source, str)
+        has_source &= all(records[row].columns.get("source") != source for row in same_id)
         same_text = rows_by_text[text_of(rewrite.columns, "source")] if has_source else []
         if has_source and not same_text:
             raise UserError(f"{rewrite.origin}: its 'source' is not among the tested texts.")
         rows = [row for row in same_text if row in same_id] or same_text or same_id
+        if not rows and "attack" in rewrite.columns and _document(rewrite):
+            rows = rows_by_making[_making(rewrite)]
         if not rows:
             raise UserError(f"{rewrite.origin}: this rewrite has neither the 'id' nor the 'source' of a tested text.")
         sources = [row for row in rows if records[row].label == "ai"]
@@ -153,6 +160,15 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
         else:
             matched[method][free] = rewrite.text
     return dict(matched), [f"{of_humans:,} rewrites are of human texts, and are left out."] if of_humans else []
+
+
+def source_id(row: Row) -> str | None:
+    return cell_text(row.get("rewrite_of")) or cell_text(row.get("id"))
+
+
+def _making(record: Record) -> tuple[str | None, ...]:
+    """What an attacked row of RAID shares with its source alone, for an extract that lacks `adv_source_id`."""
+    return tuple(cell_text(record.columns.get(key)) for key in ("document", "model", "decoding", "repetition_penalty"))
 
 
 def _document(record: Record) -> str | None:

@@ -5,14 +5,28 @@ import reprlib
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from stealthrl.data.reader import Row, cell_text, group_of, label_of, parse_rows, text_of
+from stealthrl.config.data import DataConfig
+from stealthrl.data.cells import (
+    NO_VALUE,
+    Row,
+    cell_text,
+    cell_word,
+    flag,
+    group_of,
+    label_of,
+    lacks,
+    method_of,
+    text_of,
+)
+from stealthrl.data.reader import Place, Reading
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import SHARED_WITH_TEST, method_of
+from stealthrl.evaluation.inputs import SHARED_WITH_TEST, source_id
 from stealthrl.evaluation.table import CAUGHT, UNNAMED, UNTOUCHED, Detector, Method, Table, TextsBuilder
 from stealthrl.luggage import locate
 
@@ -20,17 +34,16 @@ MAX_SERIES = 200  # Methods times detectors.
 
 _MAX_SCORE = 1e30
 _SAME_SCORE = 1e-5
-_VERDICTS = {"true": 1.0, "1": 1.0, "1.0": 1.0, "false": 0.0, "0": 0.0, "0.0": 0.0}
 
 
-def read_scores(name: str, calibration: str | None, by: Sequence[str], encoding: str | None) -> Table:
+def read_scores(name: str, calibration: str | None, by: Sequence[str], data: DataConfig) -> Table:
     reader = _Reader(by)
-    for _ in parse_rows(name, encoding, partial(reader.add, True)):
+    for _ in Reading(name, data, needs_text=False).parsed(partial(reader.add, True)):
         pass
     if calibration:
         if locate(calibration).exists() and locate(calibration).samefile(locate(name)):
             raise UserError("--calibration must not be the file that is tested. Without it, the human rows are split.")
-        if not sum(parse_rows(calibration, encoding, partial(reader.add, False))):
+        if not sum(Reading(calibration, data, needs_text=False).parsed(partial(reader.add, False))):
             why = f" Of its rows, {'; '.join(reader.notes())}" if reader.notes() else ""
             raise UserError(f"{calibration} has no untouched human row to calibrate on.{why}")
     return reader.table()
@@ -43,14 +56,14 @@ class _Series:
         self._values = array("d")
         self._is_set = bytearray()
 
-    def set(self, row: int, value: float) -> float | None:
-        """Returns the value that the row had already."""
+    def set(self, row: int, value: float) -> None:
         if (more := row + 1 - len(self._values)) > 0:
             self._values.extend([math.nan] * more)
             self._is_set.extend(bytes(more))
-        earlier = self._values[row] if self._is_set[row] else None
         self._values[row], self._is_set[row] = value, True
-        return earlier
+
+    def has(self, row: int) -> bool:
+        return row < len(self._is_set) and bool(self._is_set[row])
 
     def get(self, row: int) -> float:
         return self._values[row] if row < len(self._values) else math.nan
@@ -75,8 +88,8 @@ class _Reader:
         self._texts: dict[str, dict[int, str]] = defaultdict(dict)
         self._left_out = Counter[str]()
 
-    def add(self, in_data: bool, row: Row, line: int) -> bool:
-        """Returns whether the row is of use."""
+    def add(self, in_data: bool, row: Row, place: Place) -> bool:
+        """Returns whether the row is of use. A bad one may be skipped, so it is refused before it leaves a trace."""
         if (label := label_of(row)) is None:
             raise ValueError("it needs a 'label', 'human' or 'ai'")
         is_ai, method, score, document = label == "ai", method_of(row), _score(row), cell_text(row.get("document"))
@@ -85,21 +98,22 @@ class _Reader:
         if reason := self._why_not(in_data, is_ai, method, detector, row):
             self._left_out[reason] += 1
             return False
+        texts = {key: text_of(row, key) for key in ("text", "source") if isinstance(row.get(key), str)}
+        verdicts = _verdicts(row) if method != UNTOUCHED else {}
+        if (known := self._rows[in_data, is_ai].get(source_id(row) or "")) is not None:
+            self._check_against_earlier(known, method, detector, verdicts, row)
+
         self._methods[method] = self._detectors[detector] = None
         if len(self._methods) * len(self._detectors) > MAX_SERIES:
-            raise ValueError(f"methods times detectors is over the limit of {MAX_SERIES}")
-
-        index = self._text(row, line, in_data, is_ai, method)
+            raise UserError(f"{place.origin}: methods times detectors is over the limit of {MAX_SERIES}.")
+        index = self._text(row, texts, place.number, in_data, is_ai, method)
         if in_data and not is_ai:
             self._human_documents.update(filter(None, [document]))
             self._human_texts.update(filter(None, [self._texts[UNTOUCHED].get(index)]))
         value = score if score is not None else math.nan if method == UNTOUCHED else CAUGHT
-        if self._scores[method, detector].set(index, value) is not None:
-            raise ValueError(f"the id {reprlib.repr(row['id'])} has a score already, by the same detector and method")
-        for name in ("faithful", "strict") if method != UNTOUCHED else ():
-            verdict = _verdict(row, name)
-            if verdict is not None and self._verdicts[method, name].set(index, verdict) not in (None, verdict):
-                raise ValueError(f"'{name}' differs from an earlier row of the same id and method")
+        self._scores[method, detector].set(index, value)
+        for name, verdict in verdicts.items():
+            self._verdicts[method, name].set(index, verdict)
         return True
 
     def notes(self) -> list[str]:
@@ -127,6 +141,16 @@ class _Reader:
                 verdicts["strict"][verdicts["faithful"] == 0] = 0
             methods.append(Method(name, present, self._texts[name], scores, verdicts))
         return Table(texts, methods, [Detector(name, "as given") for name in self._detectors], self.notes())
+
+    def _check_against_earlier(
+        self, index: int, method: str, detector: str, verdicts: dict[str, float], row: Row
+    ) -> None:
+        if self._scores[method, detector].has(index):
+            named = reprlib.repr(source_id(row))
+            raise ValueError(f"the id {named} has a score already, by the same detector and method")
+        for name, verdict in verdicts.items():
+            if (earlier := self._verdicts.get((method, name))) and earlier.has(index) and earlier.get(index) != verdict:
+                raise ValueError(f"'{name}' differs from an earlier row of the same id and method")
 
     def _copies(self, detector: str) -> int:
         """Two files may each number their rows from 1, so shared ids count only if nearly all their scores agree."""
@@ -156,20 +180,20 @@ class _Reader:
         document, text = cell_text(row.get("document")), text_of(row) if isinstance(row.get("text"), str) else None
         return SHARED_WITH_TEST if document in self._human_documents or text in self._human_texts else None
 
-    def _text(self, row: Row, line: int, in_data: bool, is_ai: bool, method: str) -> int:
+    def _text(self, row: Row, texts: dict[str, str], line: int, in_data: bool, is_ai: bool, method: str) -> int:
         """Rows of one id and label are one text, which its untouched row describes."""
-        identifier, known = cell_text(row.get("id")), self._rows[in_data, is_ai]
+        identifier, known = source_id(row), self._rows[in_data, is_ai]
         is_new = identifier not in known
         index = self._builder.add(identifier or str(line), is_ai, in_data) if is_new else known[str(identifier)]
         if identifier:
             known[identifier] = index
         self._lacks_ids |= not identifier
-        if isinstance(row.get("text"), str):
-            self._texts[method][index] = text_of(row)
-        if isinstance(row.get("source"), str):
+        if texts.get("text") or ("text" in texts and texts.get("source")):  # In a table, an absent text is empty.
+            self._texts[method][index] = texts["text"]
+        if texts.get("source"):
             self._source_is_a_column |= method == UNTOUCHED  # Such as the name of a corpus.
             if not self._source_is_a_column:
-                self._texts[UNTOUCHED].setdefault(index, text_of(row, "source"))
+                self._texts[UNTOUCHED].setdefault(index, texts["source"])
         if is_new or method == UNTOUCHED:
             own = (identifier or f"line {line}") if in_data else f"calibration {identifier or line}"
             self._builder.describe(index, cell_text(row.get("document")) or own, self._texts[UNTOUCHED].get(index), row)
@@ -178,19 +202,33 @@ class _Reader:
 
 def _score(row: Row) -> float | None:
     if "score" not in row:
-        raise ValueError(f"no 'score' among the keys {reprlib.repr(list(row))}")
-    if (value := row["score"]) is None:
+        raise ValueError(lacks(row, "score"))
+    if (value := row["score"]) is None or (isinstance(value, str) and value.strip().lower() in ("", *NO_VALUE)):
         return None
     try:
-        if not isinstance(value, bool) and abs(score := float(value)) < _MAX_SCORE:
+        if not isinstance(value, bool) and abs(score := _number(value)) < _MAX_SCORE:
             return score
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, ArithmeticError):
         pass
-    raise ValueError(f"'score' must be a finite number, or null for a text that has none, not {reprlib.repr(value)}")
+    comma = ". If that is a decimal comma in a table, set data.decimal=comma" if "," in str(value) else ""
+    raise ValueError(
+        f"'score' must be a finite number, or null for a text that has none, not {reprlib.repr(value)}{comma}"
+    )
 
 
-def _verdict(row: Row, key: str) -> float | None:
-    value: Any = cell_text(row.get(key))
-    if value is not None and value.lower() not in _VERDICTS:
-        raise ValueError(f"'{key}' must be true, false or null, not {reprlib.repr(value)}")
-    return value and _VERDICTS[value.lower()]
+def _number(value: Any) -> float:
+    """As a spreadsheet shows it, too."""
+    if not isinstance(value, str):
+        return float(value)
+    typed = value.strip().replace("\u2212", "-")
+    return float(Decimal(typed[:-1].strip()) / 100) if typed.endswith("%") else float(typed)
+
+
+def _verdicts(row: Row) -> dict[str, float]:
+    verdicts = {}
+    for key in ("faithful", "strict"):
+        if (word := cell_word(row.get(key))) is not None and word not in NO_VALUE:
+            if (verdict := flag(word)) is None:
+                raise ValueError(f"'{key}' must be true, false or null, not {reprlib.repr(row[key])}")
+            verdicts[key] = float(verdict)
+    return verdicts

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stealthrl.data.reader import cell_text
+from stealthrl.data.cells import UNTOUCHED as UNTOUCHED
+from stealthrl.data.cells import cell_text
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.wording import SHORT_TOKENS, count_tokens
 
-UNTOUCHED = "none"
 UNNAMED = "detector"  # In a file of scores that names none.
 CAUGHT = np.inf  # The score of a rewrite that is too short to judge: it has evaded nothing.
 MEASURES = ("bertscore", "entailment", "perplexity", "flesch", "copy_rate")

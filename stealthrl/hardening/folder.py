@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stealthrl.config.schema import Config
+from stealthrl.data.cells import is_untouched
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import is_untouched
 from stealthrl.evaluation.kept import key_of
 from stealthrl.files import append_rows, read_rows, write_atomically
 from stealthrl.hardening.tuning import Step

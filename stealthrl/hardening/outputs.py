@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from stealthrl.config.schema import Config
-from stealthrl.data.reader import cell_text
+from stealthrl.data.cells import cell_text, is_untouched
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.finding import with_range
-from stealthrl.evaluation.inputs import is_untouched
 from stealthrl.evaluation.outputs import plain, write_outputs
 from stealthrl.evaluation.resampling import Figure
 from stealthrl.files import write_atomically

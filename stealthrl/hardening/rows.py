@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stealthrl.calibration import rows_needed
-from stealthrl.data.reader import cell_text
+from stealthrl.data.cells import cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.calibration import TARGETS
-from stealthrl.evaluation.inputs import gist, is_untouched, overlapping
+from stealthrl.evaluation.inputs import gist, overlapping
 from stealthrl.records import Record
 
 MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stealthrl.config.schema import HardenConfig
-from stealthrl.evaluation.inputs import is_untouched
+from stealthrl.data.cells import is_untouched
 from stealthrl.records import Record
 
 NO_GROUP = "(no group)"

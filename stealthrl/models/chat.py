@@ -53,13 +53,13 @@ class Chat:
                 f"No room is left for a source in a window of {self.window} tokens. "
                 "Lower rollout.max_new_tokens or raise rollout.max_prompt_tokens."
             )
-        for source in (part for whole in sources for part in in_parts(whole, self._rollout.part_words)):
+        for source in (part for whole in sources for part in in_parts(whole, self._rollout)):
             # A token is at least a byte, which spares most sources the tokenizer.
             size = len(self._template.replace(_PLACEHOLDER, source.text).encode())
             if size >= room and (tokens := len(self.prompt_ids(source.text))) > room:
                 raise UserError(
                     f"{source.origin}: the text makes a prompt of {tokens} tokens, and {room} fit. "
-                    "Set rollout.part_words, or raise rollout.max_prompt_tokens if the model's window allows."
+                    "Set or lower rollout.part_words, or raise rollout.max_prompt_tokens if the model's window allows."
                 )
 
     def _render(self) -> str:

@@ -8,15 +8,19 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from stealthrl.config.data import DataConfig
 from stealthrl.config.schema import Config
 from stealthrl.config.yaml_text import parse_yaml
+from stealthrl.data.reader import read_data, read_records
+from stealthrl.data.writer import record_line
 from stealthrl.errors import UserError
-from stealthrl.files import digest, read_text, write_atomically
-from stealthrl.luggage import locate
+from stealthrl.files import read_text, write_atomically
+from stealthrl.records import Record
 from stealthrl.sweeps.arms import Sweep
 from stealthrl.training.checkpoints import list_checkpoints
 from stealthrl.training.run_folder import RunFolder
 
+_ROWS = "rows.jsonl"
 _MAX_RECORD_BYTES = 2**27
 _MAX_FOLDER_CHARACTERS = 60
 
@@ -59,13 +63,11 @@ class SweepFolder:
         self.summary = path / "summary.json"
         self.report = path / "report.html"
 
-    def write_inputs(self, sweep: Sweep, data: Sequence[str]) -> None:
-        """The data is copied, so that a run that starts days later trains on the same rows as the first."""
-        if not self.config.exists():
-            for number, name in enumerate(data, start=1):
-                self.data.mkdir(exist_ok=True)
-                with locate(name).open("rb") as file:
-                    write_atomically(self.data / f"{number:04d}-{_plain(Path(name).name)}", file)
+    def write_inputs(self, sweep: Sweep, records: Sequence[Record]) -> None:
+        """The rows are stored, so that a run that starts days later trains on the same ones as the first."""
+        if records and not self.config.exists():
+            self.data.mkdir(exist_ok=True)
+            write_atomically(self.data / _ROWS, map(record_line, records))
         record = yaml.safe_dump(sweep.model_dump(mode="json"), sort_keys=False, allow_unicode=True, width=120)
         write_atomically(self.config, record.encode())
 
@@ -80,11 +82,10 @@ class SweepFolder:
             raise UserError(f"{self.config} is damaged, or from a later StealthRL: see its '{key}'.") from None
 
     def data_files(self) -> list[str]:
-        return [str(path) for path in sorted(self.data.glob("[0-9]*"))]
+        return [str(path) for path in (*self.data.glob(_ROWS), *sorted(self.data.glob("[0-9]*")))]
 
-    def check_same_data(self, data: Sequence[str]) -> None:
-        stored, given = ([digest([locate(name)]) for name in names] for names in (self.data_files(), data))
-        if stored != given:
+    def check_same_data(self, records: Sequence[Record], settings: DataConfig) -> None:
+        if read_stored_data(self.data_files(), settings) != records:
             raise UserError("Cannot resume with other data. Leave out --data to go on with the sweep's own.")
 
     def runs(self, sweep: Sweep) -> list[Run]:
@@ -105,6 +106,11 @@ class SweepFolder:
             )
             for _, arm, seed in sorted(turns, key=lambda turn: turn[0])
         ]
+
+
+def read_stored_data(files: Sequence[str], settings: DataConfig) -> list[Record]:
+    """A sweep's folder holds either its rows, or numbered copies of the user's files."""
+    return read_records(files[0], "utf-8") if files and Path(files[0]).name == _ROWS else read_data(files, settings)
 
 
 def _plain(name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from stealthrl.config.data import READING_KEYS
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
 from stealthrl.config.yaml_text import parse_yaml
@@ -20,7 +21,8 @@ MAY_CHANGE = (
     "trainer.gradient_checkpointing",
     "rollout.engine",
     "rollout.lora",
-    "data.encoding",
+    *(f"data.{key}" for key in READING_KEYS),
+    "prepare",
     "scoring.share_models",
     "evaluation",
     "harden",

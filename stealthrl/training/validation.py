@@ -36,7 +36,7 @@ class Validator:
             scores = await detector_scores(self._detectors, self._sources)
             self._flagged_untouched = [flagged_by(each, self._calibration) for each in scores]
         prompts = [Prompt(s, (derive_seed(self._config.seed, "validation", s.text),)) for s in self._sources]
-        made = [one for (one,) in await rewrite(self._sample, prompts, adapter, self._config.rollout.part_words)]
+        made = [one for (one,) in await rewrite(self._sample, prompts, adapter, self._config.rollout)]
         pairs = [Pair(source.text, one["text"]) for source, one in zip(self._sources, made, strict=True)]
         samples = [
             Sample(source, one["text"], scores, one["finish_reason"] == "length")

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from reward_serving.specs import detector_spec, meaning_scorers
 from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.data.cells import is_untouched
 from stealthrl.data.reader import read_records
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import inputs_of, is_untouched
+from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import AFTER
 from stealthrl.hardening.outputs import Provenance, write_card, write_rows, write_thresholds

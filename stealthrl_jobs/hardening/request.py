@@ -45,7 +45,7 @@ class HardenRequest:
         return {each.name: each for each in named}.get(self.detector) or named_detectors(config, [self.detector])[0]
 
     def read_data(self, config: Config, detector: DetectorConfig) -> Data:
-        given, tested = (read_files(names, config.data.encoding) for names in (self.data, self.test))
+        given, tested = (read_files(names, config.data) for names in (self.data, self.test))
         rows, notes = usable_rows(given, detector.min_words), []
         if left_out := len(given) - len(rows):
             notes.append(

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config, DetectorConfig
-from stealthrl.data.reader import cell_text
+from stealthrl.data.cells import cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
-from stealthrl.evaluation.inputs import count_overlap, inputs_of, is_untouched
+from stealthrl.evaluation.inputs import count_overlap, inputs_of
 from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import (
     AFTER,

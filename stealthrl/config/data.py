@@ -1,0 +1,84 @@
+"""The config keys that say how the user's files are read, and which of their rows are used."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from stealthrl.config.section import Section
+
+Label = Literal["human", "ai"]
+Role = Literal[
+    "text", "label", "group", "id", "document", "domain", "generator", "method", "source", "score", "detector"
+]
+
+
+class FileConfig(Section):
+    encoding: str | None = None
+    """Of the data files. Null detects it"""
+    format: Literal["auto", "json", "table", "text"] = "auto"
+    """What a file of text holds. `auto` tells from its name and its first lines"""
+    text_per: Literal["file", "paragraph", "line"] = "file"
+    """How much of a plain text file is one text"""
+    sheet: str | None = None
+    """The sheet of a workbook that has several"""
+    quotes: bool = True
+    """With false, a quotation mark in a table is a character like any other"""
+    decimal: Literal["auto", "comma", "point"] = "auto"
+    """The decimal mark of a table's numbers"""
+    columns: dict[Role, str | None] = {}
+    """The column for each role, such as `{text: Answer}`. Null says that there is none"""
+    labels: dict[str, Label] = {}
+    """What the values of the label column mean, such as `{0: human, 1: ai}`"""
+    groups: dict[str, str] = {}
+    """What the values of the group column mean, such as `{L1: native, L2: esl}`"""
+    label: Label | None = None
+    """For every row that has none"""
+    group: str | None = None
+    """For every row that has none"""
+    skip_bad_rows: bool = False
+    """Warns of a bad row and goes on"""
+
+
+class DataConfig(FileConfig):
+    files: dict[str, FileConfig] = {}
+    """For one file, by its name, those of the keys above that differ from their default"""
+    human_sources: bool = True
+    """Trains on human rows that have a group"""
+    allow_sample: bool = True
+    """Uses the bundled passages when there is no `--data`"""
+    flagged_only: bool = False
+    """Trains and validates only on texts that a detector flags untouched, and on human sources"""
+    max_sources: PositiveInt | None = None
+    """Trains on at most this many, counted after cutting into parts"""
+
+
+READING_KEYS = (*FileConfig.model_fields, "files")  # They describe files, so they are no part of an experiment.
+
+
+class PrepareConfig(Section):
+    min_words: PositiveInt = 60
+    """The fewest words of a passage"""
+    max_words: PositiveInt = 120
+    """The most words of a passage"""
+    passages_per_text: PositiveInt = 6
+    """The most passages from one text, so that no writer decides a figure"""
+    skip_words: Annotated[int, Field(ge=0)] = 0
+    """Leaves out the sentences that hold a text's first words, for AI texts that continue a human opening"""
+    calibration_share: Annotated[float, Field(ge=0, le=1)] = 0.2
+    """Of the documents. Only their human passages are written"""
+    test_share: Annotated[float, Field(ge=0, le=1)] = 0.2
+    """Of the documents. The rest are for training"""
+    match_lengths: bool = True
+    """Keeps as many passages of each length for both labels, and for every writer group"""
+
+    @property
+    def training_share(self) -> float:
+        return round(1 - self.test_share - self.calibration_share, 9)
+
+    @model_validator(mode="after")
+    def _add_up(self) -> Self:
+        if self.min_words > self.max_words:
+            raise ValueError("min_words must not be above max_words")
+        if self.training_share < 0:
+            raise ValueError("test_share and calibration_share must not add up to more than 1")
+        return self

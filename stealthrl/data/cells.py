@@ -1,0 +1,95 @@
+"""The values of a row. Each function raises ValueError for a bad one."""
+
+import math
+import re
+import reprlib
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+from stealthrl.config.data import Label
+from stealthrl.data.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
+from stealthrl.records import Record
+
+Row = Mapping[str, Any]
+
+UNTOUCHED = "none"  # The method of a text that is no rewrite.
+NO_VALUE = {"na", "n/a", "null", "none"}  # As R, spreadsheets and databases export an empty cell.
+
+_LABELS: dict[str, Label] = {"human": "human", "ai": "ai"}
+_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t"), True) | dict.fromkeys(("0", "false", "no", "n", "f"), False)
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+
+
+def cell_text(value: Any) -> str | None:
+    """A name, such as an id or a domain, however it was typed."""
+    return None if _is_missing(value) else unicodedata.normalize("NFC", str(value)).strip() or None
+
+
+def cell_word(value: Any) -> str | None:
+    """A value from a short list, in lower case. pandas writes 1 as 1.0 in a column that has an empty cell."""
+    word = cell_text(value)
+    return word and (whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word.lower())
+
+
+def method_of(row: Row) -> str:
+    name = cell_text(row.get("method"))
+    return UNTOUCHED if name is None or name.lower() == UNTOUCHED else name
+
+
+def is_untouched(row: Record) -> bool:
+    return method_of(row.columns) == UNTOUCHED
+
+
+def flag(word: str) -> bool | None:
+    return _FLAGS.get(word)
+
+
+def label_of(row: Row) -> Label | None:
+    label = _word(row, "label", "'human' or 'ai' (0 and 1 mean opposite things in different data sets)")
+    if label is not None and label not in _LABELS:
+        raise ValueError(f"'label' must be 'human' or 'ai', not {reprlib.repr(label)}")
+    return _LABELS[label] if label else None
+
+
+def group_of(row: Row) -> str | None:
+    return _word(row, "group", "a name such as 'esl' or 'native', or a value that data.groups explains")
+
+
+def text_of(row: Row, key: str = "text") -> str:
+    if key not in row:
+        raise ValueError(lacks(row, key))
+    if not isinstance(text := row[key], str):
+        raise ValueError(f"'{key}' must be a string, not {reprlib.repr(text)}")
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise ValueError(LONG_TEXT)
+    return unicodedata.normalize("NFC", text)  # Some systems save an accent apart from its letter.
+
+
+def lacks(row: Row, key: str) -> str:
+    return f"no '{key}' among the keys {reprlib.repr(list(row))}. If it has another name, set data.columns.{key}"
+
+
+def as_json(value: Any) -> Any:
+    """JSON has no NaN, dates or bytes, which Python's writers and Parquet do have."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): as_json(each) for key, each in value.items()}
+    return [as_json(each) for each in value] if isinstance(value, list | tuple) else str(value)
+
+
+def _is_missing(value: Any) -> bool:
+    """pandas has NaN for an empty cell."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _word(row: Row, key: str, expected: str) -> str | None:
+    value = row.get(key)
+    if _is_missing(value):
+        return None
+    if not isinstance(value, str):
+        raise ValueError(f"'{key}' must be {expected}, not {reprlib.repr(value)}")
+    return value.strip().lower() or None

@@ -1,0 +1,149 @@
+"""Gives a file's columns our names, and its labels and groups our values."""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from stealthrl.config.data import FileConfig
+from stealthrl.data.cells import NO_VALUE, cell_word, flag
+from stealthrl.data.formats.sheet import note
+from stealthrl.data.names import GROUP_FLAGS, LABEL_FLAGS, LABEL_WORDS, ONLY_ONCE, PAIRS, TEXT, compact
+from stealthrl.data.public_sets import PublicSet, public_set
+from stealthrl.errors import UserError, suggest
+
+Row = dict[str, Any]
+
+_OPPOSITE = {"ai": "human", "human": "ai", "esl": "native", "native": "esl"}
+_FLAGS: dict[str, Mapping[str, str]] = {"label": LABEL_FLAGS, "group": GROUP_FLAGS}
+_SETTLE = "Say what its values mean with data.labels, as in --set 'data.labels={0: human, 1: ai}'"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What follows from a row's keys alone."""
+
+    keys: list[str]
+    public: PublicSet | None
+    text: str | None  # A column to be called `text`.
+    flags: dict[str, list[str]]  # By role, the columns of yes and no that stand in for it.
+
+
+class Columns:
+    def __init__(self, name: str, shown: str, settings: FileConfig, needs_text: bool = True) -> None:
+        self._name, self._shown, self._settings, self._needs_text = name, shown, settings, needs_text
+        self._layout = lru_cache(maxsize=256)(self._make_layout)
+        self._meanings = {
+            role: {cell_word(value): meaning for value, meaning in given.items()}
+            for role, given in (("label", settings.labels), ("group", settings.groups))
+        }
+        self._is_flag: dict[str, bool] = {}
+        self._seen: dict[str, None] = {}
+        self.taken_from: dict[str, str] = {}  # The file's own names for our columns.
+        self.public_set: str | None = None
+
+    def rows(self, found: Row) -> Iterable[Row]:
+        """A row of pairs makes several."""
+        layout = self._layout(tuple(found))
+        row = dict(zip(layout.keys, found.values(), strict=True))
+        rows = list(layout.public.rows(row)) if layout.public else [row]
+        if layout.public and rows != [row]:
+            self.public_set = layout.public.name
+        for each in rows:
+            if layout.text:
+                each["text"] = each.pop(layout.text)
+            each["label"], each["group"] = self._label(each, layout), self._group(each, layout)
+        return rows
+
+    def check_named(self) -> None:
+        for role, name in self._settings.columns.items():
+            if name and self._seen and role not in self.taken_from:
+                hint = suggest(name, self._seen)
+                raise UserError(f"{self._shown} has no column '{name}', which data.columns.{role} names. {hint}")
+
+    def _make_layout(self, found: tuple[str, ...]) -> _Layout:
+        keys = plain_keys(found)
+        self._seen |= dict.fromkeys(keys) if len(self._seen) < 100 else {}
+        keys = self._as_named(keys)
+        public = public_set(keys, self._name)
+        if public and public.name == "MAGE" and self._settings.labels:
+            public = None
+        texts = [] if "text" in keys else [key for key in keys if compact(key) in ("text", *TEXT)]
+        if public and public.name in PAIRS.values():
+            texts = []
+        if len(texts) > 1 and self._needs_text:
+            raise ValueError(f"the text could be in {' or in '.join(map(repr, texts))}. Set data.columns.text")
+        flags = {
+            role: [key for key in keys if compact(key) in names and role not in (*keys, *self._settings.columns)]
+            for role, names in _FLAGS.items()
+        }
+        self.taken_from |= {"text": texts[0]} if len(texts) == 1 else {}
+        return _Layout(keys, public, texts[0] if len(texts) == 1 else None, flags)
+
+    def _as_named(self, keys: list[str]) -> list[str]:
+        """A column that has the name of a role, and not that role, is kept under another."""
+        named = self._settings.columns
+        renamed = [f"file_{key}" if key in named else key for key in keys]
+        for role, name in named.items():
+            wanted = (name or "").strip().lower()
+            alike = [key for key in keys if key == wanted] or [k for k in keys if compact(k) == compact(wanted) != ""]
+            if alike:
+                renamed[keys.index(alike[0])], self.taken_from[role] = role, alike[0]
+        return renamed
+
+    def _label(self, row: Row, layout: _Layout) -> str | None:
+        if (value := row.get("label")) in ("human", "ai") and not self._settings.labels:
+            return str(value)
+        word = cell_word(value)
+        if word is None or (word in NO_VALUE and word not in self._meanings["label"]):
+            return self._from_flags("label", row, layout) or self._settings.label
+        if label := self._meaning("label", word) or LABEL_WORDS.get(compact(word)):
+            return label
+        if word in ("0", "1", "true", "false"):
+            raise ValueError(f"the label is {word}, and 0 and 1 mean opposite things in different data sets. {_SETTLE}")
+        raise ValueError(f"'label' must be 'human' or 'ai', not {reprlib.repr(word)}. {_SETTLE}")
+
+    def _group(self, row: Row, layout: _Layout) -> Any:
+        if (word := cell_word(row.get("group"))) is None:
+            return self._from_flags("group", row, layout) or self._settings.group
+        return self._meaning("group", word) or row["group"]
+
+    def _meaning(self, role: str, word: str) -> str | None:
+        """What the user says of the value, or else what the name of its column does."""
+        column = self.taken_from.get(role, role) if role in self._settings.columns else role
+        return self._meanings[role].get(word) or self._of_flag(role, column, word)
+
+    def _from_flags(self, role: str, row: Row, layout: _Layout) -> str | None:
+        if not layout.flags[role]:
+            return None
+        if len(told := set(self._told_by_flags(role, row, layout.flags[role]))) > 1:
+            raise ValueError(f"{' and '.join(map(repr, layout.flags[role]))} disagree. Set data.columns.{role}")
+        return next(iter(told), None)
+
+    def _told_by_flags(self, role: str, row: Row, keys: Iterable[str]) -> Iterator[str]:
+        """A column called `generated` may hold a date, so its first value decides whether it is a flag at all."""
+        for key in keys:
+            if (word := cell_word(row[key])) is None or word in NO_VALUE or self._is_flag.get(key) is False:
+                continue
+            if meaning := self._meanings[role].get(word) or self._of_flag(role, key, word):
+                self._is_flag[key], self.taken_from[role] = True, key
+                yield meaning
+            elif self._is_flag.setdefault(key, False):
+                raise ValueError(f"'{key}' must be true or false, not {reprlib.repr(word)}")
+            else:
+                note(f"{self._shown}: '{key}' holds {reprlib.repr(word)}, not true or false, so it gives no {role}.")
+
+    def _of_flag(self, role: str, key: str, word: str) -> str | None:
+        if (meaning := _FLAGS[role].get(compact(key))) is None:
+            return None
+        if (is_set := flag(word)) is None:
+            return LABEL_WORDS.get(compact(word)) if role == "label" else None
+        return meaning if is_set else _OPPOSITE[meaning]
+
+
+def plain_keys(found: Iterable[str]) -> list[str]:
+    keys = [key.strip().lower() for key in found]
+    if twice := next((key for key in ONLY_ONCE if keys.count(key) > 1), None):
+        raise ValueError(f"'{twice}' is given twice")
+    return keys

@@ -1,0 +1,83 @@
+"""A file of plain text, and a folder of such files."""
+
+import reprlib
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import TextIO
+
+from stealthrl.config.data import FileConfig
+from stealthrl.data.formats.sheet import Found, Sheet, note
+from stealthrl.data.formats.streams import as_text, lines_of, opened
+from stealthrl.data.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
+from stealthrl.data.names import LABEL_WORDS, compact
+from stealthrl.errors import UserError
+
+_TEXT_SUFFIXES = {".txt", ".text", ".md"}
+_GROUP_WORDS = {"esl": "esl", "nonnative": "esl", "native": "native"}
+
+
+def text_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
+    return Sheet(f"plain text, with one text a {settings.text_per}", _texts(name, file, settings))
+
+
+def folder_sheet(name: str, folder: Path, settings: FileConfig) -> Sheet:
+    files = [path.relative_to(folder) for path in visible_files(folder)]
+    if not (texts := [path for path in files if _is_text(path)]):
+        raise UserError(f"The folder {name} has no .txt or .md file. Files of other kinds are given one by one.")
+    if others := [str(path) for path in files if not _is_text(path)]:
+        note(f"{name}: {len(others):,} files are not .txt or .md, and are left out: {reprlib.repr(others)}.")
+    return Sheet("a folder of text files", _folder_rows(name, folder, texts, settings))
+
+
+def visible_files(folder: Path) -> list[Path]:
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
+
+
+def _is_text(path: Path) -> bool:
+    return Path(path.name.lower().removesuffix(".gz")).suffix in _TEXT_SUFFIXES
+
+
+def _folder_rows(name: str, folder: Path, files: list[Path], settings: FileConfig) -> Iterator[Found]:
+    # Among folders such as `ai` and `sport`, that is a topic.
+    are_labels = all(_told_by_folders(path, LABEL_WORDS) for path in files if len(path.parts) > 1)
+    for path in files:
+        place, document = str(Path(name, path)), path.as_posix()
+        label = _told_by_folders(path, LABEL_WORDS) if are_labels else None
+        told = {"label": label, "group": _told_by_folders(path, _GROUP_WORDS)}
+        try:
+            with opened(place, folder / path) as file:
+                texts = list(_texts(place, as_text(place, file, settings.encoding), settings))
+        except UserError as error:
+            texts = [(1, ValueError(str(error).removeprefix(place).strip(" .,")))]
+        for line, row in texts or [(1, {"text": ""})]:
+            names = (
+                {"id": document} if settings.text_per == "file" else {"id": f"{document}:{line}", "document": document}
+            )
+            yield place, (row | names | told if isinstance(row, dict) else row)
+
+
+def _told_by_folders(path: Path, words: Mapping[str, str]) -> str | None:
+    return next((words[word] for word in map(compact, reversed(path.parts[:-1])) if word in words), None)
+
+
+def _texts(name: str, file: TextIO, settings: FileConfig) -> Iterator[Found]:
+    def belongs_to(line: tuple[int, str]) -> object:
+        return {"file": None, "paragraph": bool(line[1].strip()), "line": line[0]}[settings.text_per]
+
+    for _, lines in groupby(enumerate(lines_of(name, file), start=1), belongs_to):
+        start, text = 0, ""
+        for number, line in lines:
+            start, text = start or number, text + line
+            if len(text) > MAX_TEXT_CHARACTERS:
+                break
+        if len(text) > MAX_TEXT_CHARACTERS:
+            yield start, ValueError(f"{LONG_TEXT}. If it is many texts, set data.text_per")
+        elif "\0" in text:
+            yield (
+                start,
+                ValueError("it holds NUL characters. If it is text, name its encoding with data.encoding"),
+            )
+        elif text.strip():
+            yield start, {"text": text.strip()}

@@ -1,0 +1,98 @@
+"""Excel workbooks. Cells become text, as they would in the same table saved as CSV."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, time
+from functools import cached_property
+from itertools import islice
+from typing import Any, BinaryIO
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from stealthrl.config.data import FileConfig
+from stealthrl.data.formats.sheet import Sheet, note
+from stealthrl.data.formats.tables import HEADER_WITHIN, Line, cells_of, filled, find_header, table_rows
+from stealthrl.data.limits import LARGE_FILE, MAX_FILE_BYTES
+from stealthrl.errors import UserError, one_line, suggest
+
+
+def workbook_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet:
+    book = _Workbook(name, file)
+    heads = {title: cells_of(islice(filled(book.lines(title)), HEADER_WITHIN)) for title in book.titles}
+    if (title := settings.sheet) is None:
+        used = [title for title, head in heads.items() if head] or book.titles[:1]
+        tables = [title for title in used if find_header(heads[title], settings) is not None] or used
+        if len(tables) != 1:
+            raise UserError(f"{name} has several sheets. Choose one with data.sheet: {', '.join(tables)}.")
+        (title,) = tables
+        if others := [other for other in used if other != title]:
+            note(f"{name}: only the sheet '{title}' has a table of texts or scores, and not {', '.join(others)}.")
+    elif title not in heads:
+        raise UserError(f"{name} has no sheet '{title}'. {suggest(title, heads)}")
+    return Sheet(f"the sheet '{title}' of a workbook", table_rows(name, book.lines(title), settings), "row")
+
+
+class _Workbook:
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        self._name, self._file = name, file
+        with self._faults():
+            members = zipfile.ZipFile(file).infolist()
+            if not any(member.filename.startswith("xl/") for member in members):
+                raise UserError(
+                    f"{name} is a zip archive or an office file, but no xlsx workbook. "
+                    "Unpack it, or save it as xlsx, CSV or plain text."
+                )
+            if sum(member.file_size for member in members) > MAX_FILE_BYTES:
+                raise UserError(f"{name} {LARGE_FILE}.")
+            self._typed = openpyxl.load_workbook(file, read_only=True)
+        self.titles: list[str] = [sheet.title for sheet in self._typed.worksheets]
+
+    def lines(self, title: str) -> Iterator[Line]:
+        computed, width = None, 0
+        with self._faults():
+            for number, cells in enumerate(_rows(self._typed[title]), start=1):
+                if any(cell.data_type == "f" for cell in cells):
+                    computed = computed or enumerate(_rows(self._computed[title]), start=1)
+                    saved = next(row for at, row in computed if at == number)
+                    if any(_is_lost(*pair) for pair in zip(cells, saved, strict=True)):
+                        trouble = "a cell starts with '=', and no value is saved for it. Make it text, or save the file"
+                        yield number, ValueError(f"{trouble} from a spreadsheet program")
+                        continue
+                    cells = saved
+                width = max(width, len(cells))
+                yield number, [*(_text(cell.value) for cell in cells), *[""] * (width - len(cells))]
+
+    @cached_property
+    def _computed(self) -> Any:
+        """openpyxl gives either formulas or their values, and with values alone a lost one looks empty."""
+        return openpyxl.load_workbook(self._file, read_only=True, data_only=True)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and extensions, which hold no data.
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # Of zip, XML or openpyxl, in a dozen classes.
+            raise UserError(f"{self._name} is a damaged or incomplete workbook. {one_line(error)}") from None
+
+
+def _rows(sheet: Any) -> Iterator[Any]:
+    sheet.reset_dimensions()  # Some programs state too small a size, and openpyxl would stop there.
+    return iter(sheet.rows)
+
+
+def _is_lost(typed: Any, saved: Any) -> bool:
+    return bool(typed.data_type == "f" and saved.value is None and saved.data_type == "n")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return str(unescape(value)).replace("\r\n", "\n").replace("\r", "\n")
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    return "" if value is None else str(value)

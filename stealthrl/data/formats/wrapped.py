@@ -1,0 +1,42 @@
+"""The rows of a file that is a single JSON object."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from stealthrl.data.names import MAIN_COLUMNS, compact
+from stealthrl.errors import UserError
+
+
+def unwrapped(name: str, whole: dict[str, Any]) -> Iterable[Any] | None:
+    """None if the object is itself a row."""
+    main = [value for key, value in whole.items() if compact(key) in MAIN_COLUMNS]
+    if not whole or any(not isinstance(value, list | dict) for value in main) or "human_answers" in whole:
+        return None
+    if isinstance(whole.get("columns"), list) and _holds(whole.get("data"), list):  # pandas' "split".
+        return _of_columns(name, whole["columns"], whole["data"])
+    if main and all(isinstance(value, list) for value in whole.values()):
+        if set(whole) == {"original", "rewritten"}:  # ImBD's name for Fast-DetectGPT's second list.
+            whole = {"original": whole["original"], "sampled": whole["rewritten"]}
+        if len(set(map(len, whole.values()))) > 1:
+            raise UserError(f"{name}: its lists differ in length, so they do not make rows.")
+        return _of_columns(name, list(whole), zip(*whole.values(), strict=True))
+    if all(isinstance(value, dict) for value in whole.values()):
+        if not main:
+            return ({"id": key} | row for key, row in whole.items())
+        indexes = dict.fromkeys(index for column in whole.values() for index in column)  # pandas' default.
+        return ({key: column.get(index) for key, column in whole.items()} for index in indexes)
+    lists = {key: value for key, value in whole.items() if _holds(value, dict)}
+    if len(lists) > 1:
+        raise UserError(f"{name} holds several lists of rows: {', '.join(lists)}. Save each as a file of its own.")
+    return next(iter(lists.values()), None)
+
+
+def _holds(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], kind)
+
+
+def _of_columns(name: str, columns: list[Any], rows: Iterable[Any]) -> Iterable[dict[str, Any]]:
+    for number, row in enumerate(rows, start=1):
+        if not isinstance(row, list | tuple) or len(row) != len(columns):
+            raise UserError(f"{name}, row {number}: expected a value for each of the {len(columns)} columns.")
+        yield dict(zip(map(str, columns), row, strict=True))

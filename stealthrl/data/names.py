@@ -1,0 +1,45 @@
+"""What people call their columns and labels. Names are compared without case, spaces or punctuation."""
+
+import re
+from typing import get_args
+
+from stealthrl.config.data import Label, Role
+
+TEXT = ("essay", "content", "generation", "fulltext", "essaytext", "passage", "body")
+
+# What a true value in a column of this name says.
+LABEL_FLAGS: dict[str, Label] = {
+    **dict.fromkeys(("isai", "ai", "generated", "isgenerated", "aigenerated", "isaigenerated"), "ai"),
+    **dict.fromkeys(("machine", "ismachine", "machinegenerated"), "ai"),
+    **dict.fromkeys(("ishuman", "human", "humanwritten"), "human"),
+}
+GROUP_FLAGS = {
+    **dict.fromkeys(("isesl", "esl", "ell", "isell", "ellstatus", "nonnative", "isnonnative"), "esl"),
+    **dict.fromkeys(("native", "isnative", "nativespeaker"), "native"),
+}
+LABEL_WORDS: dict[str, Label] = {
+    **dict.fromkeys(("human", "humanwritten", "humangenerated"), "human"),
+    **dict.fromkeys(("ai", "machine", "generated", "llm", "aigenerated", "aiwritten", "machinegenerated"), "ai"),
+}
+
+# The columns of a row that holds a human text and the AI texts for its prompt, by the set that has them.
+PAIRS = {
+    ("human_answers", "chatgpt_answers"): "HC3",
+    ("human_text", "machine_text"): "M4",
+    ("original", "sampled"): "Fast-DetectGPT",
+    ("human_text", "ai_text"): "pairs",
+}
+
+ROLES: tuple[str, ...] = get_args(Role)
+ONLY_ONCE = {*ROLES, "faithful", "strict"} - {"source", "generator"}
+
+_NOT_A_LETTER = re.compile(r"[\W_]+")
+
+
+def compact(name: str) -> str:
+    return _NOT_A_LETTER.sub("", name).lower()
+
+
+# A table's header has one of the first, and mostly some of the second, which hardly ever stand in a cell.
+MAIN_COLUMNS = {"text", "score", *TEXT, *(compact(name) for pair in PAIRS for name in pair)}
+OTHER_COLUMNS = {*ROLES, "isai", "ishuman", "isesl"} - MAIN_COLUMNS

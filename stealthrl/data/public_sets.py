@@ -1,0 +1,130 @@
+"""The field's public sets, each known by its columns, as rows with ours."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stealthrl.data.cells import cell_text, cell_word
+from stealthrl.data.names import LABEL_WORDS, PAIRS, compact
+from stealthrl.errors import UserError
+from stealthrl.files import read_text
+from stealthrl.luggage import locate
+
+Row = dict[str, Any]
+
+_LIANG_GROUPS = {"Real TOEFL": "esl", "US 8th grade essay": "native"}
+_MAGE_DOMAINS = "cmv|yelp|xsum|tldr|eli5|wp|roct|hswag|squad|sci_gen|cnn|imdb|pubmed|dialogsum"
+_MAGE_SOURCE = re.compile(
+    rf"(?P<domain>{_MAGE_DOMAINS}|\w+?(?=_human$|_machine))_(machine_?(continuation_|specified_|topical_)?)?(?P<by>.*)"
+)
+
+
+class PublicSet(NamedTuple):
+    name: str
+    rows: Callable[[Row], Iterator[Row]]
+
+
+def public_set(columns: Collection[str], file: str) -> PublicSet | None:
+    """Where a file has its own `label`, someone has made it theirs, unless its other columns say what that means."""
+    has = set(columns).issuperset
+    if has(("model", "attack")) and (has(("generation",)) or has(("adv_source_id",))):
+        return PublicSet("RAID", _raid)
+    if has(("label", "src")):
+        return PublicSet("MAGE", _mage)
+    if "label" in columns:
+        return None
+    if has(("text", "model", "prompt_id", "exam_type")):
+        return PublicSet("ArguGPT", _argugpt)
+    if has(("full_text", "cohesion", "phraseology")):
+        return PublicSet("ELLIPSE", partial(_student_essay, {"group": "esl"}))
+    if has(("full_text", "holistic_essay_score")):
+        return PublicSet("PERSUADE", partial(_student_essay, {}))
+    if list(columns) == ["document"]:
+        return PublicSet("Liang and others", partial(_liang, _about_liang(file)))
+    pair = next((pair for pair in PAIRS if has(pair) and "text" not in columns), None)
+    return pair and PublicSet(PAIRS[pair], partial(_pair, *pair))
+
+
+def liang_sibling(file: str) -> str | None:
+    """The file beside a data.json that says who wrote its texts."""
+    sibling = str(Path(file).with_name("name.json")) if Path(file).name == "data.json" else None
+    return sibling if sibling and locate(sibling).is_file() else None
+
+
+def _raid(row: Row) -> Iterator[Row]:
+    is_human, attack = cell_word(row["model"]) == "human", cell_text(row["attack"])
+    ours = {
+        "document": row.get("source_id"),
+        "generator": None if is_human else row["model"],
+        "method": attack,
+        "rewrite_of": None if cell_word(attack) in (None, "none") else row.get("adv_source_id"),
+    }
+    yield ours | row | ({"label": "human" if is_human else "ai"} if cell_text(row["model"]) else {})
+
+
+def _mage(row: Row) -> Iterator[Row]:
+    """Its 1 is human. That is taken only where `src` says the same, and any other number is left to be refused."""
+    source = _MAGE_SOURCE.fullmatch(cell_text(row["src"]) or "")
+    is_human = bool(source and source["by"] == "human")
+    if source and cell_word(row["label"]) == ("1" if is_human else "0"):
+        ours = {"domain": source["domain"], "generator": None if is_human else source["by"] or None}
+        row = ours | row | {"label": "human" if is_human else "ai"}
+    yield row
+
+
+def _argugpt(row: Row) -> Iterator[Row]:
+    is_human = cell_word(row["model"]) == "human"
+    # Its `score` grades the essay, and must not be taken for a detector's.
+    row = {"essay_score" if key == "score" else key: value for key, value in row.items()}
+    yield {"label": "human" if is_human else "ai", "generator": None if is_human else row["model"]} | row
+
+
+def _student_essay(more: Row, row: Row) -> Iterator[Row]:
+    named = next((row[key] for key in ("text_id_kaggle", "text_id", "essay_id_comp") if key in row), None)
+    rated = {"proficiency": row["overall"]} if "overall" in row else {}
+    yield {"id": named, "label": "human"} | more | rated | row
+
+
+def _liang(about: Row, row: Row) -> Iterator[Row]:
+    yield {"text": row["document"]} | about
+
+
+def _about_liang(file: str) -> Row:
+    """The folder is no guide: Human_Data holds texts that GPT-4 edited too."""
+    if not (sibling := liang_sibling(file)):
+        return {}
+    try:
+        about = json.loads(read_text(sibling, 2**20))
+        label, corpus = LABEL_WORDS[compact(about["kind"])], about.get("name")
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise UserError(f"{sibling} must give the 'kind' of the texts: Human-Written or AI-Generated.") from None
+    if label == "ai":
+        return {"label": label, "corpus": corpus, "generator": about.get("model")}
+    return {"label": label, "corpus": corpus, "group": _LIANG_GROUPS.get(str(corpus))}
+
+
+def _pair(human_key: str, ai_key: str, row: Row) -> Iterator[Row]:
+    """Files for different generators share their human texts, so the document is named after those."""
+    sides = {"human": row[human_key], "ai": row[ai_key]}
+    texts = {label: side if isinstance(side, list) else [side] for label, side in sides.items()}
+    if not any(texts.values()):
+        raise ValueError(f"'{human_key}' and '{ai_key}' hold no text")
+    if ai_key == "chatgpt_answers" and isinstance(sides["ai"], str) and sides["ai"].startswith("["):
+        raise ValueError("its lists of answers were saved as text. Use the set's JSON Lines or Parquet")
+    document = _digest(row.get("question") or sides["human"] or sides["ai"])
+    shared = {"document": document, "domain": row.get("source")}
+    shared |= {key: value for key, value in row.items() if key not in (human_key, ai_key, "id")}
+    generator = row.get("model") or ("chatgpt" if ai_key == "chatgpt_answers" else None)
+    for label, own in texts.items():
+        for number, text in enumerate(own, start=1):
+            identifier = f"{cell_text(row.get('id')) or document}-{label}{number}-{_digest(text)[:4]}"
+            by = None if label == "human" else generator or row.get("generator")
+            yield shared | {"id": identifier, "text": text, "label": label, "generator": by}
+
+
+def _digest(value: Any) -> str:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=6).hexdigest()

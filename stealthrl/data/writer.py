@@ -1,0 +1,26 @@
+"""Records as JSON Lines in our own form, which the reader gives back unchanged."""
+
+import json
+from typing import Any
+
+from stealthrl.data.cells import as_json, cell_text, is_untouched, method_of
+from stealthrl.records import Record
+
+
+def record_row(record: Record) -> dict[str, Any]:
+    columns = record.columns
+    ours = {
+        "id": record.id,
+        "document": cell_text(columns.get("document")),
+        "text": record.text,
+        "label": record.label,
+        "group": record.group,
+        "domain": cell_text(columns.get("domain")),
+        "generator": cell_text(columns.get("generator")),
+        "method": None if is_untouched(record) else method_of(columns),
+    }
+    return ours | {key: as_json(value) for key, value in columns.items() if key not in ours}
+
+
+def record_line(record: Record) -> bytes:
+    return f"{json.dumps(record_row(record))}\n".encode()

@@ -1,0 +1,110 @@
+"""From texts to the three sets, with an account of all that is left out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from stealthrl.config.data import PrepareConfig
+from stealthrl.data.cells import cell_text, is_untouched
+from stealthrl.data.sources import derive_seed
+from stealthrl.data.split import shuffled
+from stealthrl.errors import UserError
+from stealthrl.evaluation.inputs import gist, overlapping
+from stealthrl.evaluation.wording import runs_of_words
+from stealthrl.preparation.matching import matched
+from stealthrl.preparation.passages import passages_of
+from stealthrl.records import Record
+
+TRAINING, CALIBRATION, TEST = "train", "calibration", "test"
+
+_SHARED_WORDS = 12
+_OF_THE_WHOLE_TEXT = ("id", "score", "detector", "faithful", "strict")
+
+
+class Preparation:
+    def __init__(self, records: Iterable[Record], settings: PrepareConfig, seed: int) -> None:
+        self._settings, self._seed = settings, seed
+        self.texts = 0
+        self.left_out = Counter[str]()
+        passages = self._without_borrowed(self._distinct(self._passages(self._whole_texts(records))))
+        groups = sorted({row.group for row in passages if row.label == "human" and row.group})
+        has_both_labels = len({row.label for row in passages}) > 1
+        self.sets: dict[str, list[Record]] = {}
+        for name in (TEST, CALIBRATION, TRAINING):
+            own = shuffled(row for row in passages if self._set_of(row) == name)
+            shared = overlapping(own, [row for earlier in self.sets.values() for row in earlier])
+            own = self._keep(own, _without(own, shared), "passages share 12 words with one in another set")
+            if settings.match_lengths:
+                own = self._keep(own, matched(own, groups, has_both_labels), "passages have no match in length")
+            if name == CALIBRATION:  # Matched first, so that it has the lengths of the test.
+                own = self._keep(own, [r for r in own if r.label == "human"], "passages are AI text in calibration")
+            self.sets[name] = shuffled(own)
+
+    def _whole_texts(self, records: Iterable[Record]) -> Iterator[Record]:
+        for record in records:
+            self.texts += 1
+            if not is_untouched(record):
+                self.left_out["texts have a 'method', so they are rewrites"] += 1
+            elif record.label is None:
+                raise UserError(
+                    f"{record.origin}: it needs a 'label', 'human' or 'ai'. data.label gives a whole file one, "
+                    "and data.files does so for one file of several."
+                )
+            else:
+                yield record
+
+    def _passages(self, records: Iterable[Record]) -> Iterator[Record]:
+        settings = self._settings
+        for record in records:
+            document = cell_text(record.columns.get("document")) or _short_name(record.text)
+            columns = {key: value for key, value in record.columns.items() if key not in _OF_THE_WHOLE_TEXT}
+            columns |= {"document": document, "passage_of": record.id}
+            if not (texts := list(islice(passages_of(record.text, settings), settings.passages_per_text))):
+                self.left_out[
+                    f"texts have no {settings.min_words} to {settings.max_words} words in whole sentences"
+                ] += 1
+            yield from (replace(record, id=_short_name(text), text=text, columns=columns) for text in texts)
+
+    def _distinct(self, passages: Iterable[Record]) -> list[Record]:
+        by_words = defaultdict(list)
+        for passage in passages:
+            by_words[passage.id].append(passage)
+        distinct = []
+        for same in by_words.values():
+            if len({row.label for row in same}) > 1:
+                self.left_out["passages stand under both labels"] += len(same)
+            else:
+                distinct.append(min(same, key=lambda row: (row.columns["document"], row.text)))
+                self.left_out["passages are repeats"] += len(same) - 1
+        return distinct
+
+    def _without_borrowed(self, passages: Sequence[Record]) -> list[Record]:
+        """A model that continues a human opening has not written it."""
+        human = {hash(run) for row in passages if row.label == "human" for run in _runs(row)}
+        own = [row for row in passages if row.label == "human" or human.isdisjoint(map(hash, _runs(row)))]
+        return self._keep(passages, own, "AI passages share 12 words with a human one")
+
+    def _set_of(self, passage: Record) -> str:
+        """A hash decides, so a document stays in its set when more data is added."""
+        place = derive_seed("prepare", self._seed, passage.columns["document"]) / 2**63
+        if place < self._settings.test_share:
+            return TEST
+        return CALIBRATION if place < self._settings.test_share + self._settings.calibration_share else TRAINING
+
+    def _keep(self, before: Sequence[Record], after: list[Record], reason: str) -> list[Record]:
+        self.left_out[reason] += len(before) - len(after)
+        return after
+
+
+def _without(rows: Sequence[Record], indexes: set[int]) -> list[Record]:
+    return [row for index, row in enumerate(rows) if index not in indexes]
+
+
+def _runs(row: Record) -> list[tuple[str, ...]]:
+    return runs_of_words(row.text, _SHARED_WORDS)
+
+
+def _short_name(text: str) -> str:
+    """The same for texts that differ only in case, spacing or punctuation."""
+    return f"{derive_seed(gist(text)):016x}"

@@ -1,0 +1,191 @@
+import json
+
+import pytest
+
+from stealthrl.config.loading import load_config
+from stealthrl.data.cells import method_of
+from stealthrl.data.reader import read_records
+from stealthrl.data.writer import record_line, record_row
+from stealthrl.errors import UserError
+from stealthrl.evaluation.inputs import inputs_of
+from stealthrl.records import Record
+from stealthrl_jobs.train import inputs_from
+from tests.saved_files import json_lines, read, save, table
+
+
+def of(tmp_path, rows, *settings, write=json_lines):
+    return read(save(tmp_path, "rows.txt", write(rows)), *settings)
+
+
+def told(records, *keys):
+    return [tuple(record_row(record)[key] for key in keys) for record in records]
+
+
+@pytest.mark.parametrize("write", [json_lines, table])
+@pytest.mark.parametrize(
+    ("row", "label", "group"),
+    [
+        ({"Essay": "a", "label": "Machine"}, "ai", None),
+        ({"CONTENT": "a", "Label": "AI-generated"}, "ai", None),
+        ({"generation": "a", "is_ai": True, "id": 1}, "ai", None),
+        ({"Full Text": "a", "Is AI": "no", "is_esl": 1.0}, "human", "esl"),
+        ({"text": "a", "generated": 0, "isESL": False}, "human", "native"),
+        ({"text": "a", "human": "yes", "native": "no"}, "human", "esl"),
+        ({"text": "a", "essay": "b", "label": "human", "is_ai": 1}, "human", None),
+        ({"text": "a", "generated": "2024-05-01"}, None, None),
+    ],
+)
+def test_usual_names(tmp_path, write, row, label, group):
+    assert of(tmp_path, [row], write=write) == [Record("1", "a", label, group)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "message"),
+    [
+        ([{"text": "a", "label": 1}], [], "line 1: the label is 1, .*opposite things.*data.labels"),
+        ([{"text": "a", "label": True}], [], "opposite things"),
+        ([{"text": "a", "label": 0}], ["label=ai"], "opposite things"),
+        ([{"text": "a", "label": 2}], ["labels={0: ai}"], "not '2'"),
+        ([{"text": "a", "label": 1, "src": "reddit"}], [], "opposite things"),
+        ([{"text": "a", "label": 0, "src": "student_essays"}], [], "opposite things"),
+        ([{"text": "a", "label": 0, "src": "xsum_human"}], [], "opposite things"),
+        ([{"essay": "a", "content": "b"}], [], "'essay' or in 'content'. Set data.columns.text"),
+        ([{"answer": "a"}], ["columns.text=anwser"], "no column 'anwser'.*Did you mean 'answer'"),
+        ([{"text": "a"}], ["columns.group=l1"], "no column 'l1'"),
+        ([{"text": "a", "is_ai": 1, "is_human": 1}], [], "disagree"),
+        ([{"text": "a", "is_ai": 1}, {"text": "b", "is_ai": "ye"}], [], "line 2: .*'ye'.*data.skip_bad_rows"),
+        ([{"text": 1}], ["skip_bad_rows=true"], "only bad rows"),
+    ],
+)
+def test_nothing_is_guessed(tmp_path, rows, settings, message):
+    with pytest.raises(UserError, match=message):
+        of(tmp_path, rows, *settings)
+
+
+def test_keys_name_other_columns_and_values(tmp_path):
+    rows = [{"Your answer": "a", "text": "The task.", "Who": 1.0, "L1": "Thai", "label": "sport"}]
+    named = "columns={text: your answer, label: Who, group: L1}"
+    (record,) = of(tmp_path, rows, named, "labels={0: ai, 1: human}", "groups={thai: esl}", write=table)
+    assert record == Record("1", "a", "human", "esl")
+    assert (record.columns["file_text"], record.columns["file_label"]) == ("The task.", "sport")
+    assert of(tmp_path, rows, "columns.label=null")[0].label is None
+
+
+def test_a_whole_file_gets_a_label_and_one_file_its_own(tmp_path):
+    rows = [{"text": "a"}, {"text": "b", "label": "human"}]
+    assert told(of(tmp_path, rows, "label=ai", "group=ESL"), "label", "group") == [("ai", "esl"), ("human", "esl")]
+    assert of(tmp_path, rows, "label=ai", "files={rows.txt: {label: human}, other.txt: {group: a}}")[0] == Record(
+        "1", "a", "human"
+    )
+
+
+def test_skipped_rows_are_named_and_counted(tmp_path, caplog):
+    path = save(tmp_path, "a.jsonl", '{"text": "a"\n{"text": "b"}\n{"text": "c", "label": "robot"}\n')
+    assert read(path, "skip_bad_rows=true") == [Record("2", "b")]
+    assert all(said in caplog.text for said in ("a.jsonl, line 1", "a.jsonl, line 3", "2 of its 3 rows"))
+
+
+def test_mage_has_1_for_human(tmp_path):
+    sources = {"sci_gen_human": 1, "cmv_machine_continuation_gpt-3.5-trubo": 0, "cnn_gpt4_para": 0}
+    rows = [{"text": "a", "label": label, "src": src} for src, label in sources.items()]
+    assert told(of(tmp_path, rows, write=table), "label", "domain", "generator") == [
+        ("human", "sci_gen", None),
+        ("ai", "cmv", "gpt-3.5-trubo"),
+        ("ai", "cnn", "gpt4_para"),
+    ]
+
+
+@pytest.mark.parametrize("lacking", [None, "adv_source_id"])
+def test_raids_attacked_rows_are_methods_and_nothing_else(tmp_path, lacking):
+    made = [
+        ("h", "h", "human", "none"),
+        ("m", "m", "gpt4", "none"),
+        ("x", "h", "human", "synonym"),
+        ("y", "m", "gpt4", "synonym"),
+    ]
+    rows = [
+        {
+            "id": own,
+            "adv_source_id": source,
+            "source_id": "d",
+            "model": model,
+            "attack": attack,
+            "generation": f"Text {own}",
+        }
+        for own, source, model, attack in made
+    ]
+    records = of(tmp_path, [{key: row[key] for key in row if key != lacking} for row in rows], write=table)
+    assert told(records, "id", "document", "label", "generator", "method") == [
+        ("h", "d", "human", None, None),
+        ("m", "d", "ai", "gpt4", None),
+        ("x", "d", "human", None, "synonym"),
+        ("y", "d", "ai", "gpt4", "synonym"),
+    ]
+    evaluated, trained = inputs_of(records, []), inputs_from(load_config(), records)
+    assert (evaluated.untouched, evaluated.rewrites) == ({0: "Text h", 1: "Text m"}, {"synonym": {1: "Text y"}})
+    assert (trained.sources, trained.human_rows) == (records[1:2], records[:1])
+
+
+def test_hc3_has_lists_of_answers(tmp_path):
+    rows = [
+        {"question": "Why?", "human_answers": ["a", "b"], "chatgpt_answers": ["c"], "source": "finance"},
+        {"question": "How?", "human_answers": ["d"], "chatgpt_answers": [], "source": "medicine"},
+    ]
+    records = of(tmp_path, rows)
+    assert told(records, "text", "label", "domain")[1:] == [
+        ("b", "human", "finance"),
+        ("c", "ai", "finance"),
+        ("d", "human", "medicine"),
+    ]
+    assert (len(set(told(records, "id"))), len(set(told(records, "document")))) == (4, 2)
+    assert of(tmp_path, rows[:1]) == records[:3]
+
+
+def test_files_of_two_generators_share_their_documents(tmp_path):
+    one = of(tmp_path, {"original": ["a"], "sampled": ["b"]}, write=json.dumps)
+    other = of(tmp_path, {"original": ["a"], "rewritten": ["c"]}, write=json.dumps)
+    assert told(one + other, "text", "label") == [("a", "human"), ("b", "ai"), ("a", "human"), ("c", "ai")]
+    assert (len(set(told(one + other, "document"))), len(set(told(one + other, "id")))) == (1, 3)
+
+
+def test_student_essays(tmp_path):
+    ellipse = {"text_id_kaggle": "A1", "full_text": "a", "Overall": 3.5, "Cohesion": 3, "Phraseology": 4}
+    assert told(of(tmp_path, [ellipse], write=table), "id", "label", "group", "proficiency") == [
+        ("A1", "human", "esl", "3.5")
+    ]
+    persuade = {"essay_id_comp": "B2", "full_text": "a", "holistic_essay_score": 3, "ell_status": "No"}
+    assert of(tmp_path, [persuade], write=table) == [Record("B2", "a", "human", "native")]
+
+
+@pytest.mark.parametrize(
+    ("about", "label", "group"),
+    [
+        ({"name": "Real TOEFL", "kind": "Human-Written"}, "human", "esl"),
+        ({"name": "Fake TOEFL - GPT4 - PE", "kind": "AI-Generated", "model": "GPT4"}, "ai", None),
+    ],
+)
+def test_liangs_labels_come_from_the_file_beside(tmp_path, about, label, group):
+    path = save(tmp_path, "Human_Data/data.json", '[{"document": "a"}]')
+    assert read(path) == [Record("1", "a")]
+    save(tmp_path, "Human_Data/name.json", json.dumps(about))
+    assert read(path) == [Record("1", "a", label, group)]
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "documents"),
+    [
+        ("argugpt_machine-dev.csv", ["ai"] * 60, 1),
+        ("fastdetectgpt_writing_gpt-4.raw_data.json", ["human", "ai"] * 40, 40),
+        ("m4_arxiv_llama2.jsonl", ["human", "ai"] * 40, 40),
+        ("liang_TOEFL_real_91.data.json", [None] * 34, 1),
+    ],
+)
+def test_real_public_files(corpus, tmp_path, name, labels, documents):
+    records = read(corpus / "formats" / name)
+    assert [record.label for record in records] == labels
+    assert len(set(told(records, "document"))) == documents
+    assert all(len(record.text.split()) > 40 and "score" not in record.columns for record in records)
+    assert not any(generator for label, generator in told(records, "label", "generator") if label == "human")
+    assert {method_of(record.columns) for record in records} == {"none"}
+    written = save(tmp_path, "again.jsonl", b"".join(map(record_line, records)))
+    assert read(written) == read_records(str(written)) == records
