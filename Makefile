@@ -5,7 +5,7 @@ BENCH_VENV := $(if $(EXTRAS),.venv,.venv-vllm)
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 CONFIGS := $(wildcard configs/*.yaml)
 
-.PHONY: demo test test-vllm test-repair test-cluster bench bench-scaling lint install setup setup-vllm setup-bench lock
+.PHONY: demo test test-vllm test-repair test-cluster bench bench-scaling lint install setup setup-vllm setup-bench docs lock
 
 demo: .venv/.demo-models
 	.venv/bin/stealthrl train --out $(DEMO) --set trainer.max_steps=3
@@ -39,6 +39,9 @@ install: .venv/.installed
 setup: .venv/.demo-models .venv/.test-models
 setup-vllm: .venv-vllm/.demo-models
 setup-bench: $(BENCH_VENV)/.demo-models $(BENCH_VENV)/.trl
+
+docs: install
+	.venv/bin/python -m stealthrl.config.reference > docs/keys.md
 
 lock: install
 	.venv/bin/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \

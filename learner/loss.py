@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from stealthrl.config.schema import TrainerConfig
+from stealthrl.config.policy import TrainerConfig
 
 METRICS = ("loss", "kl", "logprob_mismatch", "clipped_share")
 

@@ -10,7 +10,10 @@ import stealthrl
 from reward_serving.heads import ai_signs, entailment_index
 from reward_serving.user_code import source_files
 from stealthrl.config.detectors import BUILT_IN
-from stealthrl.config.schema import Config, DetectorConfig, Dtype, Section
+from stealthrl.config.policy import Dtype
+from stealthrl.config.schema import Config
+from stealthrl.config.scoring import DetectorConfig
+from stealthrl.config.section import Section
 from stealthrl.files import digest
 from stealthrl.models.hub import ModelRef
 from stealthrl.records import Score

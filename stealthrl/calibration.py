@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stealthrl.config.detectors import BUILT_IN
-from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.config.schema import Config
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import UserError
 from stealthrl.luggage import locate
 from stealthrl.models.hub import THRESHOLDS_FILE

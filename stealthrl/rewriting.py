@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Literal, TypedDict
 
-from stealthrl.config.schema import RolloutConfig
+from stealthrl.config.policy import RolloutConfig
 from stealthrl.data.parts import Part, joined, parts_for
 from stealthrl.data.sources import derive_seed
 from stealthrl.records import Adapter, Completion, Group, Prompt

@@ -4,12 +4,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from stealthrl.errors import RunError, UserError
-from stealthrl_jobs import cli_data, cli_harden, cli_serve, cli_sweep
+from stealthrl_jobs import cli_data, cli_harden, cli_serve, cli_setup, cli_sweep
 from stealthrl_jobs.console import quiet_libraries, say
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.options import Address, By, ConfigName, Detectors, File, Out, Overrides, Resume
@@ -27,10 +28,25 @@ app.command()(cli_data.data)
 app.command()(cli_data.prepare)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"stealthrl {metadata.version('stealthrl')}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Prints the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def train(
     data: Annotated[
-        list[str] | None, Option(metavar="FILE", help="JSON Lines to train on. Repeatable. The default is a sample.")
+        list[str] | None, Option(metavar="FILE", help="Texts to train on. Repeatable. The default is a sample.")
     ] = None,
     out: Out = None,
     config: ConfigName = None,
@@ -87,7 +103,7 @@ def paraphrase(
 @app.command()
 def evaluate(
     data: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Labelled JSON Lines. Repeatable. The default is a sample.")
+        list[str] | None, Option(metavar="FILE", help="Texts with their labels. Repeatable. The default is a sample.")
     ] = None,
     scores: Annotated[
         str | None, Option(metavar="FILE", help="Rows of `label` and `score` from any detector, in place of --data.")
@@ -166,7 +182,7 @@ def score(
 
 @app.command()
 def reward(
-    file: Annotated[str, Argument(metavar="FILE", help="JSON Lines with a `source` and a `text` in each row.")],
+    file: Annotated[str, Argument(metavar="FILE", help="Rows with a `source` and a `text`.")],
     run: Annotated[str | None, Option(metavar="DIR", help="Takes this run's config and calibration.")] = None,
     config: ConfigName = None,
     overrides: Overrides = None,
@@ -180,22 +196,8 @@ def reward(
     reward(file, run, config, overrides or [])
 
 
-@app.command()
-def pull(config: ConfigName = None, overrides: Overrides = None) -> None:
-    """Downloads a config's models, so that it then runs offline.
-
-    Example: stealthrl pull --config stealthrl_small
-    """
-    from reward_serving.specs import detector_spec, judge_spec, reward_scorers
-    from stealthrl.config.loading import load_config
-    from stealthrl_jobs import preflight
-
-    loaded = load_config(config, overrides or [])
-    evaluated = [detector_spec(detector, loaded) for detector in loaded.evaluation.detectors]
-    scorers = [*reward_scorers(loaded), *evaluated, judge_spec(loaded)]
-    models = dict.fromkeys([preflight.policy_model(loaded), *preflight.scorer_models(scorers)])
-    preflight.download(models)
-    say(f"Ready: {', '.join(model.name for model in models)}.")
+app.command()(cli_setup.pull)
+app.command()(cli_setup.doctor)
 
 
 def main() -> None:

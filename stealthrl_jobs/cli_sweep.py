@@ -17,7 +17,7 @@ def sweep(
         list[str] | None, Option(metavar="KEY=A,B", help="Tries each value of a config key, or of `seed`. Repeatable.")
     ] = None,
     data: Annotated[
-        list[str] | None, Option(metavar="FILE", help="JSON Lines to train on. Repeatable. The default is a sample.")
+        list[str] | None, Option(metavar="FILE", help="Texts to train on. Repeatable. The default is a sample.")
     ] = None,
     out: Out = None,
     config: ConfigName = None,

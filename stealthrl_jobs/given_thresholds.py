@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from stealthrl.config.detectors import BUILT_IN
-from stealthrl.config.schema import DetectorConfig
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import UserError, suggest
 
 LOG_ODDS = "log-odds of AI"

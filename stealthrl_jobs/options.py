@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-File = Annotated[str, Argument(metavar="FILE", help="JSON Lines with a `text` in each row.", show_default=False)]
+File = Annotated[
+    str, Argument(metavar="FILE", help="A file or folder of texts, or - for standard input.", show_default=False)
+]
 ConfigName = Annotated[
     str | None, Option("--config", metavar="PRESET_OR_FILE", help="A preset or a YAML file. The default is demo.")
 ]

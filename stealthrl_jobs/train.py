@@ -31,7 +31,7 @@ class Inputs:
 
 def train(
     config_name: str | None, overrides: Sequence[str], data: Sequence[str], out: str | None, resume: bool, dry_run: bool
-) -> None:
+) -> Plan:
     started_at = time.monotonic()
     destination = Destination(out, resume)
     folder = RunFolder(destination.folder)
@@ -46,6 +46,7 @@ def train(
     if not dry_run:
         with destination.claimed():
             _run(plan, open_run(plan.config, inputs, destination), destination, started_at)
+    return plan
 
 
 def inputs_from(config: Config, records: Sequence[Record], resumed: RunFolder | None = None) -> Inputs:

@@ -15,12 +15,16 @@ PROGRAM = Path(sys.executable).with_name("stealthrl")
 
 
 class Command:
-    def __init__(self, *arguments, settings=(), program=(PROGRAM,), environment=None):
+    def __init__(self, *arguments, settings=(), program=(PROGRAM,), environment=None, cwd=CHECKOUT, stdin=b""):
         self._mark = uuid.uuid4().hex
         overrides = [part for setting in settings for part in ("--set", setting)]
+        piped, feed = os.pipe()
+        os.write(feed, stdin)
+        os.close(feed)
         self.process = subprocess.Popen(
             [*program, *arguments, *overrides],
-            cwd=CHECKOUT,
+            cwd=cwd,
+            stdin=piped,
             # Without SPT_NOENV, Ray's process titles would overwrite the mark.
             env=os.environ | {"STARTED_BY_TEST": self._mark, "SPT_NOENV": "1"} | (environment or {}),
             stdout=subprocess.PIPE,
@@ -28,6 +32,7 @@ class Command:
             text=True,
             start_new_session=True,
         )
+        os.close(piped)
 
     def wait_for(self, text):
         seen = ""
@@ -58,6 +63,17 @@ class Command:
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+# Importing either of them is then an error.
+WITHOUT_TORCH_OR_RAY = (
+    "import sys; sys.modules.update(torch=None, ray=None); from stealthrl_jobs.cli import main; main()"
+)
+OFFLINE = {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def light(*arguments, **options):
+    return Command(*arguments, program=(sys.executable, "-c", WITHOUT_TORCH_OR_RAY), environment=OFFLINE, **options)
 
 
 def rows(text):

@@ -7,7 +7,7 @@ import pytest
 
 from stealthrl.calibration import ai_probability, calibrate, calibration_warnings, evasion, without_data
 from stealthrl.config.loading import load_config
-from stealthrl.config.schema import DetectorConfig
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.data.split import calibration_rows
 from stealthrl.errors import RunError, UserError
 from stealthrl.records import Record, ScoreFailure

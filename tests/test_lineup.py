@@ -5,7 +5,7 @@ import math
 import pytest
 
 from reward_serving.specs import judge_spec, reward_scorers
-from stealthrl.config.schema import DetectorConfig
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.data.reader import HELD_BACK, SAMPLE, read_records
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import count_overlap, read_inputs

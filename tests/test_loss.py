@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from learner.loss import Targets, clipped_surrogate, grpo_loss, kl_estimate
-from stealthrl.config.schema import TrainerConfig
+from stealthrl.config.policy import TrainerConfig
 
 
 def expected_kl(policy_logprobs, reference, sampler):

@@ -1,10 +1,11 @@
 import asyncio
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stealthrl.config.schema import RolloutConfig
-from stealthrl.data.parts import joined, parts_of
+from stealthrl.config.policy import RolloutConfig
+from stealthrl.data.parts import joined, parts_for, parts_of
 from stealthrl.records import Completion, Group, Prompt, Record
 from stealthrl.rewriting import rewrite
 
@@ -72,3 +73,13 @@ def test_rewrites_are_joined_with_their_paragraphs_and_say_if_any_part_was_cut_o
         {"text": "0stop 1length\n\n2stop", "finish_reason": "length"},
     ]
     assert short[0]["text"] == "3stop" and len(set(seeds)) == 8
+
+
+@pytest.mark.parametrize("sentence_end", [".", ""])
+def test_a_document_over_the_window_is_cut_unasked_and_loses_nothing(sentence_end):
+    text = "\n\n".join(" ".join([DOZEN.rstrip(".") + sentence_end] * 15) for _ in range(3))
+    parts = parts_for(text, RolloutConfig(max_new_tokens=100))
+    assert joined(parts, [part.text for part in parts]) == text
+    assert all(10 <= len(part.text.split()) <= 60 and "\n" not in part.text for part in parts)
+    assert len(parts_for(text, RolloutConfig(max_new_tokens=1000))) == 1
+    assert len(parts_for(" ".join([DOZEN] * 10), RolloutConfig(max_new_tokens=12))) == 1

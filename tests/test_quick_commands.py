@@ -9,17 +9,7 @@ import pytest
 from stealthrl.config.loading import load_config
 from stealthrl.data.reader import SAMPLE
 from tests import tiny
-from tests.commands import Command, rows
-
-# Importing either of them is then an error.
-WITHOUT_TORCH_OR_RAY = (
-    "import sys; sys.modules.update(torch=None, ray=None); from stealthrl_jobs.cli import main; main()"
-)
-OFFLINE = {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
-
-
-def light(*arguments, **options):
-    return Command(*arguments, program=(sys.executable, "-c", WITHOUT_TORCH_OR_RAY), environment=OFFLINE, **options)
+from tests.commands import WITHOUT_TORCH_OR_RAY, Command, light, rows
 
 
 @pytest.mark.parametrize(
@@ -32,7 +22,7 @@ def light(*arguments, **options):
         ("train --data /dev/null", "/dev/null is empty"),
         ("train --data ~nobody-at-all/x", "No such file"),
         ("train --set reward.custom=__main__:f", "no module '__main__'"),
-        ("train --data tests", "Cannot read tests: Is a directory"),
+        ("train --data tests", "The folder tests has no .txt or .md file"),
         ("train --set model.name=nobody/no-such-model", "Model 'nobody/no-such-model' is not a folder or in the cache"),
         ("train --set model.name=tests", "'tests' is not a model"),
         ("train --set reward.detectors=[python:absent:f]", "no module 'absent'"),

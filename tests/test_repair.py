@@ -17,7 +17,8 @@ from reward_serving.scorers.scorer import Scorer
 from reward_serving.specs import detector_spec
 from stealthrl.calibration import calibrate, shipped_thresholds
 from stealthrl.config.loading import load_config
-from stealthrl.config.schema import DetectorConfig, HardenConfig
+from stealthrl.config.schema import HardenConfig
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.inputs import inputs_of

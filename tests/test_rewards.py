@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from stealthrl.calibration import without_data
 from stealthrl.config.loading import load_config
-from stealthrl.config.schema import QualityConfig
+from stealthrl.config.scoring import QualityConfig
 from stealthrl.errors import RunError
 from stealthrl.evaluation import metrics
 from stealthrl.records import Record, Sample, ScoreFailure

@@ -9,7 +9,9 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from stealthrl.config.schema import FORMAT, Config, DetectorConfig, EvaluationConfig, Section
+from stealthrl.config.schema import FORMAT, Config, EvaluationConfig
+from stealthrl.config.scoring import DetectorConfig
+from stealthrl.config.section import Section
 from stealthrl.config.yaml_text import parse_yaml
 from stealthrl.errors import UserError, suggest
 from stealthrl.files import read_text

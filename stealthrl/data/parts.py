@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 
 import regex
 
-from stealthrl.config.schema import RolloutConfig
+from stealthrl.config.policy import RolloutConfig
 from stealthrl.evaluation.wording import sentences
 from stealthrl.records import Record
 

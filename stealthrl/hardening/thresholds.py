@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stealthrl.calibration import THRESHOLDS_FORMAT, ai_probability, calibrate, rows_needed
-from stealthrl.config.schema import DetectorConfig
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import RunError
 from stealthrl.evaluation.calibration import TARGETS
 from stealthrl.hardening.rows import MIN_HUMAN_ROWS

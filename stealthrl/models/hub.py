@@ -79,6 +79,13 @@ def fetch(model: ModelRef, weights: bool = True) -> Path:
     return folder
 
 
+def is_here(model: ModelRef) -> bool:
+    """Raises for one that cannot be had, which takes no more than its config.json to find out."""
+    if model.is_folder:
+        return bool(fetch(model))
+    return _lacks(_config_file(model).parent, weights=True) is None
+
+
 def _config_file(model: ModelRef) -> Path:
     if model.is_folder:
         if not (path := locate(model.name) / "config.json").is_file():
@@ -93,9 +100,7 @@ def _config_file(model: ModelRef) -> Path:
             return Path(cached)
         return Path(hf_hub_download(model.hub_name, "config.json", revision=model.revision))
     except errors.GatedRepoError:
-        raise UserError(
-            f"Model '{model.name}' is gated: accept its terms on the hub and run `hf auth login`."
-        ) from None
+        raise _gated(model) from None
     except errors.LocalEntryNotFoundError:
         raise UserError(
             f"Model '{model.name}' is not a folder or in the cache, and the Hugging Face hub did not supply it. "
@@ -119,6 +124,7 @@ def _lacks(folder: Path, weights: bool) -> str | None:
 
 def _download(model: ModelRef, weights: bool) -> None:
     # `snapshot_download` fails for some models that `from_pretrained` loads, and takes formats that we never read.
+    from huggingface_hub.errors import GatedRepoError
     from transformers import AutoModel, AutoTokenizer
     from transformers.utils import cached_file
 
@@ -132,4 +138,10 @@ def _download(model: ModelRef, weights: bool) -> None:
         if weights:
             AutoModel.from_pretrained(name, device_map="meta", **options)
     except (OSError, ValueError) as error:
+        if isinstance(error.__cause__, GatedRepoError):  # Some show their config.json to all.
+            raise _gated(model) from None
         raise UserError(f"Cannot download model '{model.name}'. {one_line(error)}") from None
+
+
+def _gated(model: ModelRef) -> UserError:
+    return UserError(f"Model '{model.name}' is gated: accept its terms on the hub and run `hf auth login`.")

@@ -2,7 +2,7 @@
 
 import torch
 
-from stealthrl.config.schema import RewardWeights
+from stealthrl.config.scoring import RewardWeights
 from stealthrl.vectors import Numbers, as_vectors
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from stealthrl.config.schema import QualityConfig
+from stealthrl.config.scoring import QualityConfig
 from stealthrl.models.hub import ModelRef
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 
 from stealthrl.config.loading import DEFAULT_PRESET, load_config
-from stealthrl.config.schema import Config, Section
+from stealthrl.config.schema import Config
+from stealthrl.config.section import Section
 from stealthrl.errors import UserError, suggest
 from stealthrl.sweeps.definition import Definition, check_size, is_sweep, read_definition, sweep_names, varied
 from stealthrl.training.resume import check_same_config

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reward_serving.specs import detector_spec, meaning_scorers
-from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.config.schema import Config
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.data.cells import is_untouched
 from stealthrl.data.reader import read_records
 from stealthrl.errors import UserError

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stealthrl.config.loading import load_config, named_detectors
-from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.config.schema import Config
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import read_files
 from stealthrl.hardening.rows import apart_from, usable_rows

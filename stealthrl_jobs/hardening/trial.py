@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from stealthrl.config.loading import load_config
-from stealthrl.config.schema import Config, DetectorConfig
+from stealthrl.config.schema import Config
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.data.cells import cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.errors import UserError
@@ -83,9 +84,9 @@ class Trial:
         folders = folders or {"policy": RunFolder(shop.destination.folder / "policy")}
         had_report = (shop.destination.folder / "report.html").exists()
 
-        def report() -> Comparison:
+        def report(*more_notes: str) -> Comparison:
             notes = [_describe_run(name, folder) for name, folder in folders.items() if name in rewrites]
-            return self._report(shop, repair, detectors, rewrites, old, notes)
+            return self._report(shop, repair, detectors, rewrites, old, [*notes, *more_notes])
 
         # A stage can take hours, so what is known before it is reported, unless more was known before.
         for role, rows in self._controls(repair.made.training):
@@ -95,10 +96,12 @@ class Trial:
         if self.attacked and self._settings.fresh_attack:
             if not had_report:
                 report()
-            rewrites[self._best_of_name] = self._best_of(shop, repair)
             fresh = shop.train_policy(repair.detector, self._rows, FRESH_POLICY)
             rewrites |= self._rewritten_by(shop, {FRESH_POLICY: fresh})
             folders[FRESH_POLICY] = RunFolder(shop.destination.folder / FRESH_POLICY)
+            if not had_report:
+                report(f"The other fresh attack, {self._best_of_name}, is not measured yet, and may be stronger.")
+            rewrites[self._best_of_name] = self._best_of(shop, repair)
         return report()
 
     def _overlap_notes(self, tested: Sequence[Record]) -> Iterator[str]:

@@ -10,7 +10,8 @@ from actors.placement import HEAD
 from reward_serving.heads import ai_signs
 from reward_serving.specs import ScorerSpec, detector_spec, screen_spec
 from stealthrl.config.loading import load_config
-from stealthrl.config.schema import Config, DetectorConfig, HardenConfig, ResourceConfig
+from stealthrl.config.schema import Config, HardenConfig, ResourceConfig
+from stealthrl.config.scoring import DetectorConfig
 from stealthrl.evaluation.calibration import TARGETS
 from stealthrl.hardening.folder import TuningFolder
 from stealthrl.hardening.rows import RepairRows

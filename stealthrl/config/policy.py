@@ -1,0 +1,113 @@
+"""The config keys of the policy: its model, how it samples and how it learns."""
+
+from itertools import pairwise
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+from stealthrl.config.section import Section
+
+
+def _check_schedule(schedule: float | list[tuple[int, float]]) -> float | list[tuple[int, float]]:
+    if isinstance(schedule, list):
+        steps = [step for step, _ in schedule]
+        if len(steps) < 2 or steps[0] != 0 or any(earlier >= later for earlier, later in pairwise(steps)):
+            raise ValueError("a schedule is two or more [step, value] pairs, with steps that rise from 0")
+    return schedule
+
+
+Dtype = Literal["auto", "float32", "bfloat16"]
+Schedule = Annotated[NonNegativeFloat | list[tuple[int, NonNegativeFloat]], AfterValidator(_check_schedule)]
+
+
+class ModelConfig(Section):
+    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """The policy: a hub name or a folder"""
+    dtype: Dtype = "auto"
+    """The policy's precision. LoRA's own weights are always float32"""
+
+
+class LoraConfig(Section):
+    rank: Annotated[int, Field(ge=1, le=1024)] = 16
+    """Of LoRA, on all linear layers"""
+    alpha: PositiveFloat = 32.0
+    """LoRA's update is scaled by this over the rank"""
+
+
+class RolloutConfig(Section):
+    engine: Literal["auto", "vllm", "transformers"] = "auto"
+    """`auto` takes vLLM where it imports"""
+    lora: Literal["auto", "merged", "served"] = "auto"
+    """How vLLM takes an adapter in training: `merged` into the weights, or `served` by its own LoRA path. `auto` serves
+    Llama, Qwen2 and Qwen3 models on a GPU. A rank above 512 is always merged"""
+    prompt: str = "Paraphrase the following text.\n\n{text}"
+    """The user message. It holds `{text}`"""
+    system_prompt: str | None = (
+        "You rewrite text in different words and keep every fact. Reply with the rewritten text only."
+    )
+    """Null leaves the model's own"""
+    temperature: Annotated[float, Field(ge=0.01, le=10)] = 0.7  # vLLM silently raises anything lower to 0.01.
+    """Of sampling, and of every log-prob"""
+    group_size: Annotated[int, Field(ge=2, le=1024)] = 8
+    """Samples for each source"""
+    max_new_tokens: PositiveInt = 192
+    """A longer rewrite is cut off, and marked so"""
+    max_prompt_tokens: PositiveInt = 1024
+    """Of a source or a part of one, with the prompt around it"""
+    part_words: Annotated[int, Field(ge=20)] | None = None
+    """Rewrites a longer text in [parts](method.md#parts) of about this many words. Null does so only with a text that
+    would not fit"""
+
+    @field_validator("prompt")
+    @classmethod
+    def _holds_text(cls, prompt: str) -> str:
+        if "{text}" not in prompt:
+            raise ValueError("must hold {text}, where the source goes")
+        return prompt
+
+
+class TrainerConfig(Section):
+    max_steps: PositiveInt = 100
+    """The length of the run"""
+    save_steps: PositiveInt = 10
+    """Steps between checkpoints"""
+    keep_checkpoints: PositiveInt = 3
+    """How many of the last ones stay"""
+    groups_per_step: Annotated[int, Field(ge=1, le=65536)] = 4
+    """Sources in a step"""
+    max_staleness: Annotated[int, Field(ge=0, le=16)] = 0
+    """How many versions sampling may lag, to overlap with learning"""
+    learning_rate: Schedule = 1e-4
+    """A number, or `[step, value]` pairs from step 0, joined by straight lines"""
+    kl_beta: Schedule = 0.001
+    """The weight of KL from the reference, given in the same way"""
+    gamma: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The discount over a completion's tokens"""
+    scale_advantages: bool | Literal["step"] = True
+    """Divides by the group's standard deviation, or with `step` by the step's"""
+    updates_per_step: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Optimizer steps, each on a share of the step's groups"""
+    drop_flat_groups: bool = False
+    """Leaves out groups whose rewards are all equal"""
+    warm_start_steps: NonNegativeInt = 0
+    """First steps that imitate the best samples. See [the loss](method.md#the-loss)"""
+    clip_low: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """How far below 1 the ratio is clipped"""
+    clip_high: PositiveFloat = 0.2
+    """How far above 1 it is clipped"""
+    ratio_cap: Annotated[float, Field(gt=1)] = 3.0
+    """The most that a ratio counts for"""
+    max_grad_norm: PositiveFloat = 1.0
+    """A longer gradient is scaled down to this"""
+    microbatch_tokens: PositiveInt = 1024
+    """Tokens in one forward pass. It sets the learner's memory, and not the gradient"""
+    gradient_checkpointing: bool = False
+    """Saves most of the learner's activations' memory, for one more forward pass"""

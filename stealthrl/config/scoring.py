@@ -1,0 +1,205 @@
+"""The config keys of the detectors, the reward and its scorers."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from stealthrl.config.detectors import BUILT_IN, BuiltIn
+from stealthrl.config.policy import Dtype
+from stealthrl.config.section import Section
+from stealthrl.errors import suggest
+
+Minimum = Annotated[float, Field(ge=0, lt=1)]
+CallableName = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class DetectorConfig(Section):
+    name: str
+    """See [Detectors](detectors.md)"""
+    weight: PositiveFloat = 1.0
+    """Its weight in the ensemble"""
+    min_words: PositiveInt = 10
+    """A shorter text gets null"""
+    model: str | None = None
+    """Other weights than the built-in ones"""
+    sampling_model: str | None = None
+    """The second model of `fast-detectgpt`"""
+    observer_model: str | None = None
+    """The second model of `binoculars`"""
+    ai_label: str | None = None
+    """The name or index of a classifier's AI class. For a single logit, `high` or `low`"""
+    scale: Literal["log_odds", "probability"] = "log_odds"
+    """What a `python:` detector returns"""
+    sigmoid_centre: float | None = None
+    """The score at which P(AI) is 0.5"""
+    sigmoid_scale: PositiveFloat | None = None
+    """The change of score that adds 1 to the log-odds"""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone_will_do(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("name")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        kind, _, target = name.partition(":")
+        if name in BUILT_IN or (kind == "hf" and target) or (kind == "python" and target.count(":") == 1):
+            return name
+        raise ValueError(f"unknown detector. {suggest(name, [*BUILT_IN, 'hf:MODEL_OR_DIR', 'python:module:callable'])}")
+
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        is_function, is_zero_shot = self.name.startswith("python:"), self.is_zero_shot
+        misplaced = {
+            "model": self.model and is_function,
+            "sampling_model": self.sampling_model and self.name != "fast-detectgpt",
+            "observer_model": self.observer_model and self.name != "binoculars",
+            "ai_label": self.ai_label and (is_function or is_zero_shot),
+            "scale": self.scale != "log_odds" and not is_function,
+        }
+        if key := next((key for key, is_misplaced in misplaced.items() if is_misplaced), None):
+            raise ValueError(f"'{key}' does not apply to {self.name}")
+        return self
+
+    @property
+    def is_zero_shot(self) -> bool:
+        return self.name in BUILT_IN and BUILT_IN[self.name].statistic is not None
+
+    @property
+    def model_names(self) -> list[str]:
+        """The model that scores, then the one that a statistic takes its expectations under, if that is another."""
+        if self.name.startswith("python:"):
+            return []
+        default = BUILT_IN.get(self.name) or BuiltIn(self.name.removeprefix("hf:"))
+        names = (self.model or default.model, self.sampling_model or self.observer_model or default.second_model)
+        return [name for name in dict.fromkeys(names) if name]
+
+    @property
+    def shipped(self) -> BuiltIn | None:
+        """The figures measured for it, unless it has been given other models."""
+        is_as_shipped = self.model_names == DetectorConfig(name=self.name).model_names
+        return BUILT_IN.get(self.name) if is_as_shipped else None
+
+
+def _each_once(detectors: list[DetectorConfig]) -> list[DetectorConfig]:
+    if len({detector.name for detector in detectors}) < len(detectors):
+        raise ValueError("names a detector twice")
+    return detectors
+
+
+Detectors = Annotated[list[DetectorConfig], OneOrMore, AfterValidator(_each_once)]
+
+
+class RewardWeights(Section):
+    """The keys of `CompositeReward`."""
+
+    detector_weight: NonNegativeFloat = 1.0
+    """Of evasion"""
+    semantic_weight: NonNegativeFloat = 1.0
+    """Of BERTScore"""
+    quality_weight: NonNegativeFloat = 0.5
+    """Of fluency and readability"""
+    fairness_weight: NonNegativeFloat = 0.2
+    """Of the term for ESL writers' texts"""
+    normalize_terms: bool = True
+    """Composite: rescales meaning and quality from their minimums"""
+    detector_zscore: bool = True
+    """Composite: standardises the detectors' term over a step"""
+    semantic_min: Minimum = 0.90
+    """Composite: the BERTScore at which its term is 0"""
+    quality_min: Minimum = 0.80
+    """Composite: the quality at which its term is 0"""
+
+
+class RewardConfig(RewardWeights):
+    mode: Literal["composite", "faithful"] = "composite"
+    """`demo`, `cpu`, `gpu` and `cluster` set `faithful`. See [the method](method.md)"""
+    floor: NonNegativeFloat = 0.1
+    """Faithful: what passing the gate earns by itself"""
+    evasion_scale: PositiveFloat = 2.0
+    """Faithful: the width of the step at the threshold, in log-odds"""
+    evasion_margin: NonNegativeFloat = 0.0
+    """Faithful: how far below the threshold that step lies, in log-odds"""
+    fairness_mode: Literal["esl_penalty", "global_gap"] = "esl_penalty"
+    """Composite: how the fairness term is computed"""
+    detectors: Detectors = [DetectorConfig(name="roberta-base-openai-detector"), DetectorConfig(name="fast-detectgpt")]
+    """Names, or [settings](#a-detectors-settings)"""
+    custom: CallableName | None = None
+    """`module:callable`, a term of your own"""
+
+    @property
+    def is_gated(self) -> bool:
+        """With a custom term alone there is nothing for the gate to multiply."""
+        return self.mode == "faithful" and any((self.detector_weight, self.semantic_weight, self.quality_weight))
+
+    @property
+    def scored_detectors(self) -> list[DetectorConfig]:
+        is_used = self.detector_weight or (self.fairness_weight and self.mode == "composite")
+        return self.detectors if is_used else []
+
+
+class CalibrationConfig(Section):
+    target_fpr: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    """The rate that training's thresholds are set for"""
+    max_rows: PositiveInt = 1000
+    """The most human rows that are scored for it"""
+
+
+class ValidationConfig(Section):
+    sources: NonNegativeInt = 0
+    """How many sources are held back. With 0 there is no validation"""
+    every_steps: PositiveInt = 10
+    """Steps between validations"""
+    best_by: Literal["faithful_evasion", "fpr_gap"] = "faithful_evasion"
+    """What chooses the adapter in `best/`"""
+
+
+class SemanticConfig(Section):
+    model: str = "distilbert/distilroberta-base"
+    """The encoder of BERTScore"""
+    layer: PositiveInt | None = None
+    """Null takes bert-score's layer for the model"""
+    entailment_model: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+    """An inference model with a class `entailment`, other than the judge"""
+
+
+class QualityConfig(Section):
+    perplexity_model: str = "gpt2"
+    """The language model that measures fluency"""
+    perplexity_min: float = 5.0
+    """The low end of the range that perplexity is scaled over"""
+    perplexity_max: float = 80.0
+    """Its high end"""
+    readability_min: float = 0.0
+    """The low end of the range that Flesch's reading ease is scaled over"""
+    readability_max: float = 100.0
+    """Its high end"""
+    quality_balance: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The share of perplexity in Q"""
+
+    @model_validator(mode="after")
+    def _ranges_are_not_empty(self) -> Self:
+        for measure in ("perplexity", "readability"):
+            if getattr(self, f"{measure}_min") >= getattr(self, f"{measure}_max"):
+                raise ValueError(f"{measure}_min must be below {measure}_max")
+        return self
+
+
+class ScoringConfig(Section):
+    dtype: Dtype = "float32"
+    """The scorers' precision, in `score` and `evaluate` too. bfloat16 moves detector scores noticeably; `cpu` and the
+    GPU presets accept that in training"""
+    share_models: bool = False
+    """Joins the zero-shot detectors that have a model in common into one scorer"""

@@ -1,0 +1,105 @@
+import re
+from importlib import metadata
+
+import huggingface_hub
+import pytest
+import typer
+
+from examples import keep_length, stock_phrases
+from stealthrl.errors import RunError, UserError
+from stealthrl.luggage import Luggage
+from stealthrl.models.hub import ModelRef, fetch
+from stealthrl_jobs.cli import app
+from stealthrl_jobs.doctor import agreement
+from stealthrl_jobs.submit import _pack_data
+from tests import tiny
+from tests.commands import light, rows
+from tests.saved_files import WAYS, read, save
+from tests.test_prepare import prose
+
+ROWS = [{"Essay": "One two.", "is_ai": 1, "Grade": 7}, {"Essay": "", "is_ai": 0, "Grade": float("nan")}]
+
+
+def test_data_prints_records_and_sums_them_up(tmp_path):
+    command = light("data", save(tmp_path, "a.jsonl", WAYS["rows.jsonl"](ROWS))).finish()
+    first, second = rows(command.stdout)
+    absent = dict.fromkeys(("group", "domain", "generator", "method"))
+    assert first == {"id": "1", "document": "1", "text": "One two.", "label": "ai", **absent, "is_ai": 1, "grade": 7}
+    assert (second["label"], second["grade"]) == ("human", None)
+    for said in ("text from 'essay', label from 'is_ai'", "Label: 1 ai, 1 human.", "Empty texts: 1."):
+        assert said in command.stderr
+
+
+@pytest.mark.parametrize("name", ["rows.csv.gz", "rows.xlsx"])
+@pytest.mark.parametrize("given_as", ["-", "/dev/stdin"])
+def test_standard_input(name, given_as):
+    command = light("data", given_as, stdin=WAYS[name](ROWS[:1])).finish()
+    assert [(row["text"], row["label"]) for row in rows(command.stdout)] == [("One two.", "ai")]
+
+
+def test_prepare_writes_sets_that_are_read_back(tmp_path):
+    pairs = [{"human_text": prose(n, [30, 40]), "machine_text": prose(n + 100, [40, 30])} for n in range(1, 41)]
+    arguments = ("prepare", "--data", save(tmp_path, "a.csv", WAYS["rows.csv"](pairs)), "--out", tmp_path / "sets")
+    said = light(*arguments).finish().stderr
+    train, calibration, test = (read(tmp_path / f"sets/{name}.jsonl") for name in ("train", "calibration", "test"))
+    assert len(train) + len(test) + 2 * len(calibration) == 80
+    assert f"{len(calibration)} passages are AI text in calibration" in said
+    assert "already exists" in light(*arguments).finish(2).stderr
+
+
+def test_a_folder_and_a_sibling_file_travel_with_a_job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path, "texts/ai/a.txt", "One.")
+    save(tmp_path, "liang/data.json", '[{"document": "Two."}]')
+    save(tmp_path, "liang/name.json", '{"kind": "Human-Written"}')
+    luggage, names = Luggage(tmp_path), ("texts", "liang/data.json")
+    for name in names:
+        _pack_data(luggage, name)
+    monkeypatch.chdir(luggage.working_dir)
+    assert [(row.text, row.label) for name in names for row in read(name)] == [("One.", "ai"), ("Two.", "human")]
+
+
+def test_version():
+    assert light("--version").finish().stdout == f"stealthrl {metadata.version('stealthrl')}\n"
+
+
+def test_every_command_has_an_example_that_uses_its_own_options():
+    commands = dict(typer.main.get_command(app).commands)
+    commands |= {f"serve {name}": command for name, command in commands.pop("serve").commands.items()}
+    for name, command in commands.items():
+        (example,) = re.findall(f"Example: stealthrl {name}(.*)", command.help)
+        assert set(re.findall(r"--[\w-]+", example)) <= {option for each in command.params for option in each.opts}
+
+
+def test_doctor_needs_nothing_heavy_and_names_every_problem(policy):
+    settings = [*tiny.settings(policy), tiny.ONLY_CUSTOM, "reward.custom=examples.keep_length:reward"]
+    said = light("doctor", settings=settings).finish().stderr
+    assert f"{policy}: ready" in said and "No problem was found" in said
+    said = light("doctor", "--data", "absent.csv", settings=["model.name=nobody/no-such-model"]).finish(2).stderr
+    assert "Model 'nobody/no-such-model' is not" in said and "Cannot read absent.csv" in said
+
+
+def test_doctor_fails_a_sampler_that_ignores_its_adapter(capsys):
+    steps = [{"logprob_mismatch": 1e-6, "kl": 0}, {"logprob_mismatch": 0.02, "kl": 0.001}]
+    with pytest.raises(RunError, match="1e-06 before the update and 0.02 after"):
+        agreement(steps, "float32")
+    assert "agree" in agreement(steps, "bfloat16")
+    assert "hardly changed" in capsys.readouterr().err
+
+
+def test_a_gated_model_gets_one_line(monkeypatch):
+    class Gated(huggingface_hub.errors.GatedRepoError):
+        def __init__(self):
+            pass
+
+    def refuse(*_, **__):
+        raise Gated
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    with pytest.raises(UserError, match="^Model 'someone/private' is gated: .*hf auth login`.$"):
+        fetch(ModelRef("someone/private"))
+
+
+def test_the_examples():
+    assert stock_phrases.detect(["Moreover " + "word " * 49, "word " * 50]) == [3, -1]
+    assert keep_length.reward(["a b c d"] * 3, ["e f g h", "e f", ""]) == [0, -0.25, -0.5]
