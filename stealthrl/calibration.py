@@ -32,6 +32,11 @@ class Calibrated:
 Calibration = Mapping[str, Calibrated]  # By detector.
 
 
+def expected_fpr(rows: int, target_fpr: float) -> float:
+    """On new text, of a threshold that was set on this many rows."""
+    return (int(rows * target_fpr) + 1) / (rows + 1)
+
+
 def rows_needed(target_fpr: float) -> int:
     """With fewer, not one of them may lie above the threshold, which is then only their maximum."""
     return math.ceil(1 / target_fpr)

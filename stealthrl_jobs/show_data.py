@@ -55,7 +55,5 @@ class _Tally:
                 yield f"{key.capitalize()}: {', '.join(named)}{more}."
         if None in self._values["label"]:
             yield "To evaluate a text it needs a label: see data.columns.label, or data.label for a whole file."
-        if self._lengths[0]:
-            yield f"Empty texts: {self._lengths[0]:,}."
         if repeats := count - len(self._texts):
             yield f"Repeats of an earlier text: {repeats:,}."

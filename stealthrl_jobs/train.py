@@ -58,6 +58,8 @@ def inputs_from(config: Config, records: Sequence[Record], resumed: RunFolder | 
     if 0 < len(untouched := list(filter(is_untouched, records))) < len(records):
         warn(f"{len(records) - len(untouched):,} rows have a 'method'. They are rewrites already, and are left out.")
         records = untouched
+    elif records and not untouched:
+        warn("Every row has a 'method', so this trains on rewrites, and none of them sets a threshold.")
     sources = select_sources(records or read_records(SAMPLE, "utf-8"), config.data.human_sources)
     if resumed:
         check_same_sources(resumed.read_sources(), sources)

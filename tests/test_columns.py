@@ -54,6 +54,9 @@ def test_usual_names(tmp_path, write, row, label, group):
         ([{"text": "a"}], ["columns.group=l1"], "no column 'l1'"),
         ([{"text": "a", "is_ai": 1, "is_human": 1}], [], "disagree"),
         ([{"text": "a", "is_ai": 1}, {"text": "b", "is_ai": "ye"}], [], "line 2: .*'ye'.*data.skip_bad_rows"),
+        ([{"text": "a", "label": 1, "src": "cmv_human"}], ["labels={1: ai}"], "columns say human.*data.files"),
+        ([{"text": "a", "is_human": 1}], ["labels={1: ai}"], "columns say human"),
+        ([{"text": "a", "is_ai": "ye"}], [], "must be true or false"),
         ([{"text": 1}], ["skip_bad_rows=true"], "only bad rows"),
     ],
 )
@@ -68,15 +71,29 @@ def test_keys_name_other_columns_and_values(tmp_path):
     (record,) = of(tmp_path, rows, named, "labels={0: ai, 1: human}", "groups={thai: esl}", write=table)
     assert record == Record("1", "a", "human", "esl")
     assert (record.columns["file_text"], record.columns["file_label"]) == ("The task.", "sport")
+    assert of(tmp_path, [{"Réponse": "a"}], "columns.text=Re\u0301ponse")[0].text == "a"
     assert of(tmp_path, rows, "columns.label=null")[0].label is None
 
 
-def test_a_whole_file_gets_a_label_and_one_file_its_own(tmp_path):
+def test_a_whole_file_gets_a_label_and_one_file_its_own(tmp_path, caplog):
     rows = [{"text": "a"}, {"text": "b", "label": "human"}]
     assert told(of(tmp_path, rows, "label=ai", "group=ESL"), "label", "group") == [("ai", "esl"), ("human", "esl")]
-    assert of(tmp_path, rows, "label=ai", "files={rows.txt: {label: human}, other.txt: {group: a}}")[0] == Record(
-        "1", "a", "human"
-    )
+    assert of(tmp_path, rows, "label=ai", f"files={{{tmp_path}/rows.txt: {{label: human}}, other.txt: {{group: a}}}}")[
+        0
+    ] == Record("1", "a", "human")
+    assert "data.files names other.txt, and there is no such file" in caplog.text
+
+
+def test_rows_that_data_numbered_share_no_document_with_another_files(tmp_path):
+    printed = record_row(Record("1", "a")) | {"document": "1"}
+    assert told(of(tmp_path, [printed, printed | {"id": "2"}]), "document") == [(None,), ("1",)]
+
+
+def test_an_unknown_first_flag_costs_no_other(tmp_path):
+    assert told(of(tmp_path, [{"text": "a", "is_ai": "unknown"}, {"text": "b", "is_ai": 1}]), "label") == [
+        (None,),
+        ("ai",),
+    ]
 
 
 def test_skipped_rows_are_named_and_counted(tmp_path, caplog):
@@ -153,6 +170,7 @@ def test_student_essays(tmp_path):
     assert told(of(tmp_path, [ellipse], write=table), "id", "label", "group", "proficiency") == [
         ("A1", "human", "esl", "3.5")
     ]
+    assert of(tmp_path, [ellipse], "columns.text=full_text") == [Record("A1", "a", "human", "esl")]
     persuade = {"essay_id_comp": "B2", "full_text": "a", "holistic_essay_score": 3, "ell_status": "No"}
     assert of(tmp_path, [persuade], write=table) == [Record("B2", "a", "human", "native")]
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stealthrl.data.reader import MAX_TEXT_CHARACTERS, SAMPLE, read_records
+from stealthrl.data.limits import MAX_TEXT_CHARACTERS
+from stealthrl.data.reader import SAMPLE, read_records
 from stealthrl.data.sources import select_sources
 from stealthrl.errors import UserError
 from stealthrl.records import Record

@@ -11,7 +11,7 @@ from reward_serving.deployment import ScorerReplica, Service
 from reward_serving.requests import REQUEST_TEXTS
 from reward_serving.specs import ScorerSpec
 from stealthrl.allocation import Allocation
-from stealthrl.data.reader import MAX_TEXT_CHARACTERS
+from stealthrl.data.limits import MAX_TEXT_CHARACTERS
 from stealthrl.records import Pair
 from tests.commands import CHECKOUT
 

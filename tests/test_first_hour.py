@@ -26,7 +26,7 @@ def test_data_prints_records_and_sums_them_up(tmp_path):
     absent = dict.fromkeys(("group", "domain", "generator", "method"))
     assert first == {"id": "1", "document": "1", "text": "One two.", "label": "ai", **absent, "is_ai": 1, "grade": 7}
     assert (second["label"], second["grade"]) == ("human", None)
-    for said in ("text from 'essay', label from 'is_ai'", "Label: 1 ai, 1 human.", "Empty texts: 1."):
+    for said in ("text from 'essay', label from 'is_ai'", "Label: 1 ai, 1 human.", "line 2: the text is empty"):
         assert said in command.stderr
 
 

@@ -79,6 +79,8 @@ def test_a_list_larger_than_one_read_keeps_its_lines(tmp_path):
         (",text,label,\n0,One,ai,\n", ["One"]),
         ("text,label,note\nOne,ai\n", ["One"]),
         ("text,label\nOne,ai\n\ufefftext,label\nTwo,ai\n", ["One", "Two"]),
+        ("Content:,Essays\n,\ntext,label\nOne,human\n", ["One"]),
+        ("Essay,Autumn\nid,text\n1,One\n", ["One"]),
         ("text,kind,domain\nOne,human,essay\n", ["One"]),
     ],
 )
@@ -96,6 +98,7 @@ def test_untidy_tables(tmp_path, content, texts):
         ("a.csv", "answer,kind\nOne,essay\n", "no header names a 'text'.*'answer', 'kind'.*data.columns.text"),
         ("a.txt", "answer\tkind\nOne\tlong\n", "no header names a 'text'"),
         ("a.txt", "answer;kind\nOne;long\n", "no header names a 'text'"),
+        ("a.csv", "text,label\n#NAME?,ai\n", "line 2: .*error #NAME"),
         ("a.csv", "text,Text\nOne,Two\n", "'text' is given twice"),
         ("a.csv", "text,label\n", "a.csv is empty"),
         ("a.txt", " \n", "a.txt is empty"),
@@ -145,7 +148,16 @@ def test_the_keys_that_settle_a_table(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    "essay", ["Essay\n\nIt rained.", "Essay, final draft\nIt rained, a lot.", "[Draft] It rained.", "\tOne.\n\tTwo."]
+    "essay",
+    [
+        "Essay\n\nIt rained.",
+        "Essay, final draft\nIt rained, a lot.",
+        "[Draft] It rained.",
+        "Mine.\n\nOn grammar, content, method, and style.",
+        "Mine\nText\nMore",
+        "A\n\n|Id|Content|\n|-|-|",
+        "\tOne.\n\tTwo.",
+    ],
 )
 def test_an_essay_is_one_text(tmp_path, essay):
     assert read(save(tmp_path, "essay.txt", f"{essay}\n")) == [Record("1", essay.strip())]
@@ -210,6 +222,8 @@ def scores(tmp_path, content, *settings):
         ("label;score\nai;1,234\nhuman;2,500\n", [1.234, 2.5]),
         ("label\tscore\nai\t1,234\nhuman\t1.002,5\nai\t1,5E-03\n", [1.234, 1002.5, 0.0015]),
         ('label,score\nai,"0,5"\nhuman,−2\nai,93%\n', [0.5, -2, 0.93]),
+        ('label,score\nai,"1,234.5"\n', [1234.5]),
+        ("label;score\nai;1\xa0234,5\n", [1234.5]),
         ("label;score\nai;1.234\nhuman;0.5\n", [1.234, 0.5]),
     ],
 )
@@ -228,3 +242,46 @@ def test_a_number_that_could_be_either_is_not_guessed(tmp_path, content, settled
 
 def test_a_skipped_score_leaves_no_trace(tmp_path):
     assert scores(tmp_path, "id,label,score\na,ai,1\na,ai,2\nb,ai,oops\n", "data.skip_bad_rows=true") == [1]
+
+
+def test_rs_na_is_an_empty_cell(tmp_path, caplog):
+    assert scores(tmp_path, "label,score,method\nhuman,1,NA\nai,2,NA\n") == [1, 2]
+    assert read(save(tmp_path, "a.csv", "text,group\nNA,NA\n")) == [Record("1", "NA")]
+    assert "NA is read as an empty cell" in caplog.text
+
+
+def test_beside_a_score_no_other_column_is_taken_for_the_text(tmp_path):
+    found = read_scores(
+        str(save(tmp_path, "s.csv", "label,score,content\nai,1,news\n")), None, ["content"], load_config().data
+    )
+    assert not found.untouched.texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "warning"),
+    [
+        ("a.txt", "Essay\nHello there.\nBye now.", "is read as one text"),
+        ("a.txt", "Survey\nName\tAnswer\nJo\tHello", "is read as one text"),
+        ("a.tsv", 'text\tlabel\n"Hello\thuman\nBye"\tai\n', "data.quotes=false"),
+        ("a.json", '{"answer": "Hello", "comments": [{"text": "nice"}]}', "from its list 'comments'"),
+        ("a.csv", "id,text,n\n1,One,2\nTotal,,2\n", "line 3: the text is empty"),
+    ],
+)
+def test_what_could_be_meant_otherwise_is_warned_of(tmp_path, caplog, name, content, warning):
+    read(save(tmp_path, name, content))
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    "whole", [{"Answer": {"0": "One"}}, {"Answer": ["One"], "n": [1]}, {"content": [{"Answer": "One"}]}]
+)
+def test_one_object_with_a_named_column(tmp_path, whole):
+    assert read(save(tmp_path, "a.json", json.dumps(whole)), "columns.text=Answer") == [Record("1", "One")]
+
+
+def test_a_linked_folder_is_read_once(tmp_path):
+    save(tmp_path, "elsewhere/a.txt", "One.")
+    save(tmp_path, "texts/b.txt", "Two.")
+    (tmp_path / "texts/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "texts/loop").symlink_to(tmp_path / "texts")
+    assert [record.id for record in read(tmp_path / "texts")] == ["b.txt", "linked/a.txt"]

@@ -83,3 +83,10 @@ def test_a_document_over_the_window_is_cut_unasked_and_loses_nothing(sentence_en
     assert all(10 <= len(part.text.split()) <= 60 and "\n" not in part.text for part in parts)
     assert len(parts_for(text, RolloutConfig(max_new_tokens=1000))) == 1
     assert len(parts_for(" ".join([DOZEN] * 10), RolloutConfig(max_new_tokens=12))) == 1
+
+
+def test_a_long_dialogue_is_rewritten_whole():
+    text = "\n".join(["“I won't go there today,” she said."] * 300)
+    parts = parts_for(text, RolloutConfig())
+    assert joined(parts, ["" for _ in parts]) == ""
+    assert max(len(part.text.split()) for part in parts) <= 105

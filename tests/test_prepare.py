@@ -96,3 +96,13 @@ def test_all_that_is_left_out_is_counted():
 def test_a_text_without_a_label_is_refused():
     with pytest.raises(UserError, match="a.csv, line 2: it needs a 'label'"):
         prepared([Record("1", "Text.", origin="a.csv, line 2")])
+
+
+def test_a_stray_group_is_named_as_the_cause():
+    reasons = prepared([*ROWS[:20], Record("1", prose(0, [70]), "human", "els")]).left_out
+    assert any("'els', the smallest writer group, which has 1" in reason for reason in +reasons)
+
+
+def test_rows_that_share_an_id_stay_together():
+    rows = [Record(str(n // 2), prose(n, [70]), "human", columns={"id": n // 2}) for n in range(80)]
+    assert all(len(own) == 2 * len({row.columns["passage_of"] for row in own}) for own in prepared(rows).sets.values())

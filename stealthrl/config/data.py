@@ -41,7 +41,7 @@ class FileConfig(Section):
 
 class DataConfig(FileConfig):
     files: dict[str, FileConfig] = {}
-    """For one file, by its name, those of the keys above that differ from their default"""
+    """For one file, by its name in the command, those of the keys above that differ from their default"""
     human_sources: bool = True
     """Trains on human rows that have a group"""
     allow_sample: bool = True

@@ -67,7 +67,8 @@ def text_of(row: Row, key: str = "text") -> str:
 
 
 def lacks(row: Row, key: str) -> str:
-    return f"no '{key}' among the keys {reprlib.repr(list(row))}. If it has another name, set data.columns.{key}"
+    keys = [own for own, value in row.items() if value is not None]
+    return f"no '{key}' among the keys {reprlib.repr(keys)}. If it has another name, set data.columns.{key}"
 
 
 def as_json(value: Any) -> Any:

@@ -17,6 +17,7 @@ Row = dict[str, Any]
 
 _OPPOSITE = {"ai": "human", "human": "ai", "esl": "native", "native": "esl"}
 _FLAGS: dict[str, Mapping[str, str]] = {"label": LABEL_FLAGS, "group": GROUP_FLAGS}
+_NOT_KNOWN = {*NO_VALUE, "unknown", "?"}
 _SETTLE = "Say what its values mean with data.labels, as in --set 'data.labels={0: human, 1: ai}'"
 
 
@@ -50,6 +51,7 @@ class Columns:
         rows = list(layout.public.rows(row)) if layout.public else [row]
         if layout.public and rows != [row]:
             self.public_set = layout.public.name
+            self._agree("label", row.get("label"), rows[0].get("label"))
         for each in rows:
             if layout.text:
                 each["text"] = each.pop(layout.text)
@@ -66,13 +68,14 @@ class Columns:
         keys = plain_keys(found)
         self._seen |= dict.fromkeys(keys) if len(self._seen) < 100 else {}
         keys = self._as_named(keys)
-        public = public_set(keys, self._name)
-        if public and public.name == "MAGE" and self._settings.labels:
-            public = None
+        public = public_set(keys, self._name, text_was=self.taken_from.get("text"))
         texts = [] if "text" in keys else [key for key in keys if compact(key) in ("text", *TEXT)]
-        if public and public.name in PAIRS.values():
-            texts = []
-        if len(texts) > 1 and self._needs_text:
+        is_pair = bool(public and public.name in PAIRS.values())
+        if (
+            is_pair or not self._needs_text
+        ):  # Beside a score, `content` may be anything, and two texts are one too many.
+            texts, public = [], None if is_pair and not self._needs_text else public
+        if len(texts) > 1:
             raise ValueError(f"the text could be in {' or in '.join(map(repr, texts))}. Set data.columns.text")
         flags = {
             role: [key for key in keys if compact(key) in names and role not in (*keys, *self._settings.columns)]
@@ -112,7 +115,16 @@ class Columns:
     def _meaning(self, role: str, word: str) -> str | None:
         """What the user says of the value, or else what the name of its column does."""
         column = self.taken_from.get(role, role) if role in self._settings.columns else role
-        return self._meanings[role].get(word) or self._of_flag(role, column, word)
+        return self._agree(role, word, self._of_flag(role, column, word))
+
+    def _agree(self, role: str, value: Any, known: str | None) -> str | None:
+        """A setting that was meant for another file must not turn this one's labels round."""
+        if (said := self._meanings[role].get(cell_word(value))) and known and said != known:
+            raise ValueError(
+                f"data.{role}s says that {value} is {said}, but the file's columns say {known}. "
+                "If it is meant for another file, set it in data.files"
+            )
+        return said or known
 
     def _from_flags(self, role: str, row: Row, layout: _Layout) -> str | None:
         if not layout.flags[role]:
@@ -122,14 +134,14 @@ class Columns:
         return next(iter(told), None)
 
     def _told_by_flags(self, role: str, row: Row, keys: Iterable[str]) -> Iterator[str]:
-        """A column called `generated` may hold a date, so its first value decides whether it is a flag at all."""
+        """A column called `generated` may hold a date, so its first value decides whether it is a flag."""
         for key in keys:
-            if (word := cell_word(row[key])) is None or word in NO_VALUE or self._is_flag.get(key) is False:
+            if (word := cell_word(row[key])) is None or word in _NOT_KNOWN or self._is_flag.get(key) is False:
                 continue
-            if meaning := self._meanings[role].get(word) or self._of_flag(role, key, word):
+            if meaning := self._agree(role, word, self._of_flag(role, key, word)):
                 self._is_flag[key], self.taken_from[role] = True, key
                 yield meaning
-            elif self._is_flag.setdefault(key, False):
+            elif self._is_flag.setdefault(key, key.startswith("is")):
                 raise ValueError(f"'{key}' must be true or false, not {reprlib.repr(word)}")
             else:
                 note(f"{self._shown}: '{key}' holds {reprlib.repr(word)}, not true or false, so it gives no {role}.")

@@ -1,6 +1,7 @@
 """What people call their columns and labels. Names are compared without case, spaces or punctuation."""
 
 import re
+import unicodedata
 from typing import get_args
 
 from stealthrl.config.data import Label, Role
@@ -37,7 +38,7 @@ _NOT_A_LETTER = re.compile(r"[\W_]+")
 
 
 def compact(name: str) -> str:
-    return _NOT_A_LETTER.sub("", name).lower()
+    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", name)).lower()
 
 
 # A table's header has one of the first, and mostly some of the second, which hardly ever stand in a cell.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 
 import regex
 
@@ -38,11 +38,11 @@ def parts_for(text: str, rollout: RolloutConfig) -> list[Part]:
 
 
 def parts_of(text: str, max_words: int | None, longest_sentence: int | None = None) -> list[Part]:
-    """No part crosses a paragraph's end. A sentence is cut, between words, only if it is over `longest_sentence`."""
+    """No part crosses a long paragraph's end. Only a sentence over `longest_sentence` is cut, between words."""
     if max_words is None or len(text.split()) <= max_words:
         return [Part(text)]
     parts, gap = [], ""
-    paragraphs = _PARAGRAPH_END.split(text.strip())
+    paragraphs = _paragraphs(text.strip())
     for piece in chain.from_iterable(_pieces(each, max_words, longest_sentence) for each in paragraphs):
         if len(piece.split()) >= MIN_WORDS:
             parts.append(Part(piece.strip(), gap + piece[: len(piece) - len(piece.lstrip())]))
@@ -61,6 +61,13 @@ def in_parts(source: Record, rollout: RolloutConfig) -> list[Record]:
     if len(parts) == 1:
         return [replace(source, text=parts[0].text)]
     return [replace(source, id=f"{source.id}#{number}", text=part.text) for number, part in enumerate(parts, start=1)]
+
+
+def _paragraphs(text: str) -> Iterator[str]:
+    """Short ones that follow each other, as in a dialogue, count as one."""
+    for is_short, run in groupby(_PARAGRAPH_END.split(text), lambda each: len(each.split()) < MIN_WORDS):
+        paragraphs = list(run)
+        yield from ["".join(paragraphs)] if is_short else paragraphs
 
 
 def _pieces(paragraph: str, max_words: int, longest_sentence: int | None) -> list[str]:

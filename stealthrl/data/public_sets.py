@@ -28,10 +28,10 @@ class PublicSet(NamedTuple):
     rows: Callable[[Row], Iterator[Row]]
 
 
-def public_set(columns: Collection[str], file: str) -> PublicSet | None:
+def public_set(columns: Collection[str], file: str, text_was: str | None) -> PublicSet | None:
     """Where a file has its own `label`, someone has made it theirs, unless its other columns say what that means."""
-    has = set(columns).issuperset
-    if has(("model", "attack")) and (has(("generation",)) or has(("adv_source_id",))):
+    has = {*columns, "full_text" if text_was == "full_text" else None}.issuperset
+    if has(("model", "attack")) and (has(("adv_source_id",)) or (has(("generation",)) and "text" not in columns)):
         return PublicSet("RAID", _raid)
     if has(("label", "src")):
         return PublicSet("MAGE", _mage)
@@ -63,7 +63,8 @@ def _raid(row: Row) -> Iterator[Row]:
         "method": attack,
         "rewrite_of": None if cell_word(attack) in (None, "none") else row.get("adv_source_id"),
     }
-    yield ours | row | ({"label": "human" if is_human else "ai"} if cell_text(row["model"]) else {})
+    is_told = cell_text(row["model"]) and cell_word(row.get("label")) not in LABEL_WORDS
+    yield ours | row | ({"label": "human" if is_human else "ai"} if is_told else {})
 
 
 def _mage(row: Row) -> Iterator[Row]:

@@ -7,11 +7,10 @@ from typing import NamedTuple, TypeVar
 from stealthrl.config.data import DataConfig, FileConfig
 from stealthrl.data.cells import Row, cell_text, group_of, label_of, text_of
 from stealthrl.data.columns import Columns, plain_keys
-from stealthrl.data.formats.choice import open_sheet
+from stealthrl.data.formats.choice import hub_set, open_sheet
 from stealthrl.data.formats.json_text import json_lines
 from stealthrl.data.formats.sheet import note
 from stealthrl.data.formats.streams import as_text, lines_of, opened
-from stealthrl.data.limits import MAX_TEXT_CHARACTERS as MAX_TEXT_CHARACTERS
 from stealthrl.errors import UserError
 from stealthrl.luggage import STANDARD_INPUT, locate
 from stealthrl.records import Record
@@ -39,7 +38,13 @@ class Reading:
         self.kind, self.skipped = "", 0
 
     def records(self) -> Iterator[Record]:
-        return self.parsed(_record)
+        empty, first = 0, ""
+        for record in self.parsed(_record):
+            if not record.text.strip():
+                empty, first = empty + 1, first or record.origin
+            yield record
+        if empty:
+            note(f"{first}: the text is empty, as in {empty:,} rows in all. Remove any that hold totals or units.")
 
     def parsed(self, parse: Callable[[Row, Place], Parsed]) -> Iterator[Parsed]:
         """`parse` gets each row with our names for its columns, and raises ValueError for a bad one."""
@@ -96,9 +101,9 @@ def read_records(name: str, encoding: str | None = None) -> list[Record]:
 
 
 def _settings_for(name: str, data: DataConfig) -> FileConfig:
-    """`data.files` knows a file by its path, or by its name alone."""
-    own = {Path(key): settings for key, settings in data.files.items()}
-    if (found := own.get(Path(name)) or own.get(Path(Path(name).name))) is None:
+    for absent in (key for key in data.files if not (hub_set(key) or locate(key).exists())):
+        note(f"data.files names {absent}, and there is no such file. Name it as in the command.")
+    if (found := next((own for key, own in data.files.items() if Path(key) == Path(name)), None)) is None:
         return data
     return data.model_copy(update=found.model_dump(exclude_defaults=True))
 
@@ -106,4 +111,7 @@ def _settings_for(name: str, data: DataConfig) -> FileConfig:
 def _record(row: Row, place: Place) -> Record:
     text, columns = text_of(row), {key: value for key, value in row.items() if key != "text"}
     identifier = cell_text(row.get("id")) or str(place.number)
+    if identifier.isdigit() and row.get("document") == identifier and list(row)[:3] == ["id", "document", "text"]:
+        # So `stealthrl data` prints a row that has no name. The same number in another file is another document.
+        columns["document"] = None if {"generator", "method"} <= columns.keys() else identifier
     return Record(identifier, text, label_of(row), group_of(row), place.origin, columns)

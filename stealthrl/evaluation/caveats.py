@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from stealthrl.calibration import expected_fpr
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.calibration import GIVEN, TARGETS
 from stealthrl.evaluation.scorecard import Scorecard
@@ -52,7 +53,7 @@ def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
         if fewest * target < _FEW_ABOVE:
             yield (
                 f"{held} are too few to set a threshold for {target:.0%} false positives: that takes "
-                f"{_FEW_ABOVE / target:.0f} or more. Expect about {(int(fewest * target) + 1) / (fewest + 1):.1%} "
+                f"{_FEW_ABOVE / target:.0f} or more. Expect about {expected_fpr(fewest, target):.1%} "
                 "on new texts, and read the achieved rate."
             )
     if (without := texts.in_data & np.isnan(threshold.by_text)).any():

@@ -1,6 +1,7 @@
 """Reads the scores of detectors that run elsewhere into a table."""
 
 import math
+import re
 import reprlib
 from array import array
 from collections import Counter, defaultdict
@@ -34,6 +35,7 @@ MAX_SERIES = 200  # Methods times detectors.
 
 _MAX_SCORE = 1e30
 _SAME_SCORE = 1e-5
+_WITH_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+\.\d+")
 
 
 def read_scores(name: str, calibration: str | None, by: Sequence[str], data: DataConfig) -> Table:
@@ -221,6 +223,7 @@ def _number(value: Any) -> float:
     if not isinstance(value, str):
         return float(value)
     typed = value.strip().replace("\u2212", "-")
+    typed = typed.replace(",", "") if _WITH_THOUSANDS.fullmatch(typed) else typed
     return float(Decimal(typed[:-1].strip()) / 100) if typed.endswith("%") else float(typed)
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from stealthrl.calibration import THRESHOLDS_FORMAT, ai_probability, calibrate, rows_needed
+from stealthrl.calibration import THRESHOLDS_FORMAT, ai_probability, calibrate, expected_fpr, rows_needed
 from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import RunError
 from stealthrl.evaluation.calibration import TARGETS
@@ -48,7 +48,7 @@ def in_words(thresholds: Mapping[str, Any]) -> Iterator[str]:
         for target, each in thresholds[kind].items():
             groups = f" ({', '.join(each['groups'])})" if "groups" in each else ""
             probability = "" if each["probability"] is None else f", or P(AI) above {each['probability']:.8g}"
-            expected = (int(each["rows"] * float(target)) + 1) / (each["rows"] + 1)
+            expected = expected_fpr(each["rows"], float(target))
             yield (
                 f"For {float(target):.0%} false positives {whose}{groups}, flag scores above {each['score']:.4f}"
                 f"{probability}. That rests on {each['rows']:,} texts, so expect {expected:.1%} on others like them."

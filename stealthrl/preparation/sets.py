@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from typing import TypeVar
 
 from stealthrl.config.data import PrepareConfig
 from stealthrl.data.cells import cell_text, is_untouched
@@ -18,6 +18,8 @@ from stealthrl.records import Record
 
 TRAINING, CALIBRATION, TEST = "train", "calibration", "test"
 
+Kept = TypeVar("Kept")
+
 _SHARED_WORDS = 12
 _OF_THE_WHOLE_TEXT = ("id", "score", "detector", "faithful", "strict")
 
@@ -28,7 +30,11 @@ class Preparation:
         self.texts = 0
         self.left_out = Counter[str]()
         passages = self._without_borrowed(self._distinct(self._passages(self._whole_texts(records))))
-        groups = sorted({row.group for row in passages if row.label == "human" and row.group})
+        sizes = Counter(row.group for row in passages if row.label == "human" and row.group)
+        groups, unmatched = sorted(sizes), "passages have no match in length"
+        if len(groups) > 1:
+            smallest = min(groups, key=sizes.__getitem__)
+            unmatched += f", or none in '{smallest}', the smallest writer group, which has {sizes[smallest]:,}"
         has_both_labels = len({row.label for row in passages}) > 1
         self.sets: dict[str, list[Record]] = {}
         for name in (TEST, CALIBRATION, TRAINING):
@@ -36,7 +42,7 @@ class Preparation:
             shared = overlapping(own, [row for earlier in self.sets.values() for row in earlier])
             own = self._keep(own, _without(own, shared), "passages share 12 words with one in another set")
             if settings.match_lengths:
-                own = self._keep(own, matched(own, groups, has_both_labels), "passages have no match in length")
+                own = self._keep(own, matched(own, groups, has_both_labels), unmatched)
             if name == CALIBRATION:  # Matched first, so that it has the lengths of the test.
                 own = self._keep(own, [r for r in own if r.label == "human"], "passages are AI text in calibration")
             self.sets[name] = shuffled(own)
@@ -57,13 +63,17 @@ class Preparation:
     def _passages(self, records: Iterable[Record]) -> Iterator[Record]:
         settings = self._settings
         for record in records:
-            document = cell_text(record.columns.get("document")) or _short_name(record.text)
+            names = (cell_text(record.columns.get(key)) for key in ("document", "id"))
+            document = next(filter(None, names), None) or _short_name(record.text)
             columns = {key: value for key, value in record.columns.items() if key not in _OF_THE_WHOLE_TEXT}
             columns |= {"document": document, "passage_of": record.id}
-            if not (texts := list(islice(passages_of(record.text, settings), settings.passages_per_text))):
+            if not (texts := list(passages_of(record.text, settings))):
                 self.left_out[
                     f"texts have no {settings.min_words} to {settings.max_words} words in whole sentences"
                 ] += 1
+            texts = self._keep(
+                texts, texts[: settings.passages_per_text], "passages are over prepare.passages_per_text"
+            )
             yield from (replace(record, id=_short_name(text), text=text, columns=columns) for text in texts)
 
     def _distinct(self, passages: Iterable[Record]) -> list[Record]:
@@ -92,7 +102,7 @@ class Preparation:
             return TEST
         return CALIBRATION if place < self._settings.test_share + self._settings.calibration_share else TRAINING
 
-    def _keep(self, before: Sequence[Record], after: list[Record], reason: str) -> list[Record]:
+    def _keep(self, before: Sequence[Kept], after: list[Kept], reason: str) -> list[Kept]:
         self.left_out[reason] += len(before) - len(after)
         return after
 

@@ -62,7 +62,8 @@ def _text_sheet(name: str, raw: BinaryIO, settings: FileConfig) -> Sheet:
     start, suffix = start_of(file), Path(name.lower().removesuffix(".gz")).suffix
     is_named_lines = suffix in (".jsonl", ".ndjson")
     if kind == "json" or (kind == "auto" and (is_named_lines or suffix == ".json" or _JSON_START.match(start))):
-        return json_sheet(name, file, is_named_lines)
-    if kind == "table" or (kind == "auto" and (suffix in (".csv", ".tsv") or looks_like_a_table(start, settings))):
+        return json_sheet(name, file, settings, is_named_lines)
+    may_be_table = kind == "auto" and suffix != ".md"
+    if kind == "table" or (may_be_table and (suffix in (".csv", ".tsv") or looks_like_a_table(start, settings))):
         return delimited_sheet(name, file, settings)
     return text_sheet(name, file, settings)

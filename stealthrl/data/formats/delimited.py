@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TextIO
 
 from stealthrl.config.data import FileConfig
-from stealthrl.data.formats.sheet import Sheet
+from stealthrl.data.formats.sheet import Sheet, note
 from stealthrl.data.formats.streams import lines_of, start_of
 from stealthrl.data.formats.tables import (
     HEADER_WITHIN,
@@ -16,6 +16,7 @@ from stealthrl.data.formats.tables import (
     cells_of,
     filled,
     find_header,
+    is_named,
     known_names,
     table_rows,
 )
@@ -33,6 +34,7 @@ def delimited_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
     if len(header) == 1:
         delimiter = _NO_DELIMITER
     lines = _lines(lines_of(name, file), delimiter, settings, _is_padded(header))
+    lines = _watched(name, lines) if delimiter == "\t" else lines
     kind = f"a table with {_DELIMITERS.get(delimiter, 'one column')}"
     return Sheet(kind, table_rows(name, lines, settings, has_semicolons=delimiter == ";"))
 
@@ -40,13 +42,24 @@ def delimited_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
 def looks_like_a_table(start: str, settings: FileConfig) -> bool:
     """Prose has commas too, but spaces after them. And its title may be Essay."""
     delimiter, header = _header(start, settings)
-    if len(header) == 1:
-        return header[0].strip().lower() in ("text", (settings.columns.get("text") or "text").lower())
-    if header:
-        return known_names(header, settings) > 1 or not _is_padded(header)
     first, *others = cells_of(islice(filled(_lines(io.StringIO(start.strip()), delimiter, settings)), 3)) or [()]
+    if len(header) == 1:
+        return first[:1] == [header[0].strip()] and is_named(header[0], "text", settings)
+    if header:
+        is_tight = delimiter == "\t" or not any(cell.startswith(" ") for cell in header)
+        return (is_tight and delimiter != "|") or (first == header and known_names(header, settings) > 1)
     is_even = bool(others) and all(len(cells) == len(first) > 1 for cells in others)
     return is_even and (delimiter == "\t" or all(cell[:1].isalpha() and len(cell) < 50 for cell in first[1:]))
+
+
+def _watched(name: str, lines: Iterable[Line]) -> Iterator[Line]:
+    """Many files with tabs quote nothing, and there two stray quotation marks would join the rows between them."""
+    has_told = False
+    for number, cells in lines:
+        if not (has_told or isinstance(cells, ValueError)) and any("\t" in cell and "\n" in cell for cell in cells):
+            has_told = True
+            note(f"{name}, line {number}: a quoted cell holds tabs and lines. If they are rows, set data.quotes=false.")
+        yield number, cells
 
 
 def _is_padded(header: Cells) -> bool:
@@ -74,7 +87,7 @@ def _lines(lines: Iterable[str], delimiter: str, settings: FileConfig, is_padded
             yield number, next(reader)
         except StopIteration:
             return
-        except csv.Error as error:
+        except csv.Error:
             reach = f", which reaches to line {reader.line_num}," if reader.line_num > number else ""
             advice = "If quotation marks are ordinary characters here, set data.quotes=false"
-            yield number, ValueError(f"a quoted cell{reach} does not end as it should ({str(error)!r}). {advice}")
+            yield number, ValueError(f"a quoted cell{reach} does not end as it should. {advice}")

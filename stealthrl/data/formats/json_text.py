@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
 
+from stealthrl.config.data import FileConfig
 from stealthrl.data.formats.sheet import Found, Sheet
 from stealthrl.data.formats.streams import lines_of, start_of
 from stealthrl.data.formats.wrapped import unwrapped
@@ -18,14 +19,15 @@ _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _DEEP = f"it is nested over the limit of {MAX_NESTING} levels"
 
 
-def json_sheet(name: str, file: TextIO, is_named_lines: bool) -> Sheet:
+def json_sheet(name: str, file: TextIO, settings: FileConfig, is_named_lines: bool) -> Sheet:
     first = start_of(file).lstrip().partition("\n")[0].rstrip()
     if first.startswith("["):
         return Sheet("a JSON list", _Scanner(name, file).rows())
     by_line = first.endswith("}") or (is_named_lines and first != "{")
     rows = json_lines(lines_of(name, file)) if by_line else _Scanner(name, file).rows()
     head = list(islice(rows, 2))
-    if len(head) == 1 and isinstance(whole := head[0][1], dict) and (inside := unwrapped(name, whole)) is not None:
+    whole = head[0][1] if len(head) == 1 else None
+    if isinstance(whole, dict) and (inside := unwrapped(name, whole, settings)) is not None:
         return Sheet("JSON", ((number, _as_row(row)) for number, row in enumerate(inside, start=1)), "row")
     return Sheet("JSON Lines", chain(head, rows), ids_are_lines=first != "{")
 

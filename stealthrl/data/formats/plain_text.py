@@ -1,5 +1,6 @@
 """A file of plain text, and a folder of such files."""
 
+import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -10,10 +11,12 @@ from stealthrl.config.data import FileConfig
 from stealthrl.data.formats.sheet import Found, Sheet, note
 from stealthrl.data.formats.streams import as_text, lines_of, opened
 from stealthrl.data.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
-from stealthrl.data.names import LABEL_WORDS, compact
+from stealthrl.data.names import LABEL_WORDS, TEXT, compact
 from stealthrl.errors import UserError
 
 _TEXT_SUFFIXES = {".txt", ".text", ".md"}
+# Two lines with tabs inside, or the name of a column with no blank line below.
+_TABLE_LIKE = re.compile(rf"(^.*\S\t.*\n.*\S\t)|\A({'|'.join(TEXT)})\n.+\n.", re.MULTILINE | re.IGNORECASE)
 _GROUP_WORDS = {"esl": "esl", "nonnative": "esl", "native": "native"}
 
 
@@ -31,8 +34,14 @@ def folder_sheet(name: str, folder: Path, settings: FileConfig) -> Sheet:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
+    """Links are followed, unless one leads back up."""
+    files = []
+    for path in sorted(each for each in folder.iterdir() if each.name[0] != "."):
+        if not path.is_dir():
+            files.append(path)
+        elif not any(above.samefile(path) for above in path.parents):
+            files += visible_files(path)
+    return files
 
 
 def _is_text(path: Path) -> bool:
@@ -80,4 +89,6 @@ def _texts(name: str, file: TextIO, settings: FileConfig) -> Iterator[Found]:
                 ValueError("it holds NUL characters. If it is text, name its encoding with data.encoding"),
             )
         elif text.strip():
+            if settings.text_per == "file" and _TABLE_LIKE.search(text[:10_000]):
+                note(f"{name} is read as one text. If it is a table, give it by itself with data.format=table.")
             yield start, {"text": text.strip()}

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from stealthrl.config.data import FileConfig
+from stealthrl.config.data import FileConfig, Role
 from stealthrl.data.cells import NO_VALUE
 from stealthrl.data.formats.sheet import Found, note
 from stealthrl.data.names import LABEL_FLAGS, MAIN_COLUMNS, ONLY_ONCE, OTHER_COLUMNS, compact
@@ -17,29 +17,37 @@ Line = tuple[int, Cells | ValueError]
 HEADER_WITHIN = 50
 
 _SAMPLED_ROWS = 1000
-_NUMBER = re.compile(r"[-+\u2212]?[\d.,]*\d([eE][-+]?\d+)?\s?%?")
+_EMPTY = {"NA", "N/A", "#N/A", "NULL"}  # As R, Excel and databases export an empty cell.
+_ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#N/A", "#ERROR!"}
+_STANDING_IN = _EMPTY | _ERRORS
+_NUMBER = re.compile(r"[-+\u2212]?[\d.,\xa0\u202f]*\d([eE][-+]?\d+)?\s?%?")
 _EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")  # A fraction to some, and thousands to others.
+
+
+def main_names(settings: FileConfig) -> set[str]:
+    return MAIN_COLUMNS | {compact(name) for name in settings.columns.values() if name}
 
 
 def known_names(cells: Cells, settings: FileConfig) -> int:
     """How many of the cells name a column, or 0 if none names one that a file is read for."""
-    names = {compact(cell) for cell in cells if len(cell) < 200}
-    main = MAIN_COLUMNS | {compact(name) for name in settings.columns.values() if name}
+    names, main = {compact(cell) for cell in cells if len(cell) < 200}, main_names(settings)
     return len(names & (main | OTHER_COLUMNS)) if names & main else 0
 
 
 def find_header(head: Sequence[Cells], settings: FileConfig) -> int | None:
-    """A title may be the name of a column, and so may a cell. But a title is narrower than what follows it."""
-    alone, widest = None, 0
+    """A title may hold the name of a column, and so may a row. The header has the most, or is the first as wide."""
+    ranks, widest = {}, 0
     for index, cells in enumerate(head[:HEADER_WITHIN]):
-        width = sum(bool(cell.strip()) for cell in cells)
-        if known_names(cells, settings):
-            if width > 1 and (width > widest or OTHER_COLUMNS & set(map(compact, cells))):
-                return index
-            if alone is None and width == 1 and widest <= 1:
-                alone = index
-        widest = max(widest, width)
-    return alone
+        words = [word for cell in cells if (word := cell.strip())]
+        if len(words) == 2 and words[0].endswith(":") and not words[1].endswith(":"):  # As in "Content: essays".
+            continue
+        if known := known_names(words, settings):
+            if OTHER_COLUMNS & set(map(compact, words)):
+                ranks[index] = known + 1
+            elif len(words) > widest or len(words) == widest == 1:
+                ranks[index] = min(len(words), 2)
+        widest = max(widest, len(words))
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
@@ -58,9 +66,9 @@ def table_rows(name: str, lines: Iterable[Line], settings: FileConfig, has_semic
     if (index := find_header(sample, settings)) is None:
         first = reprlib.repr(max(map(list, sample[:5]), key=len))
         raise UserError(
-            f"{name}: no header names a 'text' or a 'score'. It starts with {first}. Name the column with "
-            "data.columns.text or data.columns.score, or for a file of texts alone set data.text_per=line and "
-            "data.format=text."
+            f"{name}: no header names a 'text' or a 'score'. It starts with {first}. Remove what stands above the "
+            "header, or name the column with data.columns.text or data.columns.score. For a file of texts alone, "
+            "set data.format=text and data.text_per=line."
         )
     if index:
         note(f"{name}: what stands above the header in line {head[index][0]} is taken for a title.")
@@ -68,6 +76,8 @@ def table_rows(name: str, lines: Iterable[Line], settings: FileConfig, has_semic
     keys = _keys(name, header)
     needed = _needed(keys, settings)
     with_commas = list(_comma_columns(keys, sample[index + 1 :], settings, has_semicolons))
+    texts = [key for key in keys if compact(key) in MAIN_COLUMNS - {"score"} or is_named(key, "text", settings)]
+    has_told = False
     for number, cells in chain(head[index + 1 :], lines):
         if cells == header:
             note(f"{name}, line {number}: the header stands here again, and is passed over.")
@@ -76,6 +86,9 @@ def table_rows(name: str, lines: Iterable[Line], settings: FileConfig, has_semic
             if isinstance(cells, ValueError):
                 raise cells
             row = dict(zip(keys, cells if len(cells) == len(keys) else _fitted(cells, keys, needed), strict=True))
+            if not _STANDING_IN.isdisjoint(cells) and (word := _clear(row, texts)) and not has_told:
+                has_told = True
+                note(f"{name}, line {number}: here and below, {word} is read as an empty cell.")
             for key in with_commas:
                 row[key] = _with_point(row[key], is_settled=settings.decimal == "comma")
         except ValueError as error:
@@ -83,6 +96,19 @@ def table_rows(name: str, lines: Iterable[Line], settings: FileConfig, has_semic
         else:
             # A column without a name is mostly a delimiter at the end of each line.
             yield number, {key: cell for (key, cell), own in zip(row.items(), header, strict=True) if own or cell}
+
+
+def is_named(key: str, role: Role, settings: FileConfig) -> bool:
+    return compact(key) in (role, compact(settings.columns.get(role) or role))
+
+
+def _clear(row: dict[str, str], texts: Sequence[str]) -> str | None:
+    """Empties the cells that stand for no value, and returns what one held."""
+    if lost := next((row[key] for key in texts if row[key] in _ERRORS), None):
+        raise ValueError(f"in place of its text stands the spreadsheet's error {lost}")
+    cleared = {key: cell for key, cell in row.items() if cell in _EMPTY and key not in texts}
+    row.update(dict.fromkeys(cleared, ""))
+    return next(iter(cleared.values()), None)
 
 
 def _keys(name: str, header: Cells) -> list[str]:
@@ -97,7 +123,7 @@ def _keys(name: str, header: Cells) -> list[str]:
 
 def _needed(keys: Sequence[str], settings: FileConfig) -> int:
     """Some programs leave out the empty cells at a row's end. A row that ends before this many is broken."""
-    wanted = {"label", *LABEL_FLAGS, *MAIN_COLUMNS, *(compact(name or "") for name in settings.columns.values())}
+    wanted = {"label", *LABEL_FLAGS, *main_names(settings)}
     return max(number for number, key in enumerate(keys, start=1) if compact(key) in wanted)
 
 
@@ -114,16 +140,13 @@ def _comma_columns(
     keys: Sequence[str], sample: Sequence[Cells], settings: FileConfig, has_semicolons: bool
 ) -> Iterator[str]:
     """Columns of numbers where a comma cannot part thousands, or where semicolons made room for it."""
-    names = {
-        "id",
-        "document",
-        "text",
-        *(compact(settings.columns.get(role) or "") for role in ("id", "document", "text")),
-    }
+    names: tuple[Role, ...] = ("id", "document", "text")
     for index, key in enumerate(keys if settings.decimal != "point" else ()):
         cells = [cell for row in sample if index < len(row) and (cell := row[index].strip())]
         numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-        if compact(key) in names or 2 * len(numbers) <= sum(cell.lower() not in NO_VALUE for cell in cells):
+        if any(is_named(key, role, settings) for role in names):
+            continue
+        if 2 * len(numbers) <= sum(cell.lower() not in NO_VALUE for cell in cells):
             continue
         marks = {_last_mark(cell) for cell in numbers if not _EITHER_WAY.fullmatch(cell)}
         has_commas = any("," in cell for cell in numbers)
@@ -141,7 +164,7 @@ def _with_point(cell: str, is_settled: bool) -> str:
     if not _NUMBER.fullmatch(number := cell.strip()):
         return cell
     if _last_mark(number) == ",":
-        return number.replace(".", "").replace(",", ".")
+        return "".join(number.split()).replace(".", "").replace(",", ".")
     if "." in number and _EITHER_WAY.fullmatch(number):
         if not is_settled:
             raise ValueError(f"beside decimal commas, {number} could be thousands. If it is, set data.decimal=comma")

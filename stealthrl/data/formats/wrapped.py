@@ -3,17 +3,22 @@
 from collections.abc import Iterable
 from typing import Any
 
-from stealthrl.data.names import MAIN_COLUMNS, compact
+from stealthrl.config.data import FileConfig
+from stealthrl.data.formats.sheet import note
+from stealthrl.data.formats.tables import main_names
+from stealthrl.data.names import compact
 from stealthrl.errors import UserError
 
 
-def unwrapped(name: str, whole: dict[str, Any]) -> Iterable[Any] | None:
+def unwrapped(name: str, whole: dict[str, Any], settings: FileConfig) -> Iterable[Any] | None:
     """None if the object is itself a row."""
-    main = [value for key, value in whole.items() if compact(key) in MAIN_COLUMNS]
+    main = [value for key, value in whole.items() if compact(key) in main_names(settings)]
     if not whole or any(not isinstance(value, list | dict) for value in main) or "human_answers" in whole:
         return None
     if isinstance(whole.get("columns"), list) and _holds(whole.get("data"), list):  # pandas' "split".
         return _of_columns(name, whole["columns"], whole["data"])
+    if len(whole) == 1 and isinstance(only := next(iter(whole.values())), list):
+        return only
     if main and all(isinstance(value, list) for value in whole.values()):
         if set(whole) == {"original", "rewritten"}:  # ImBD's name for Fast-DetectGPT's second list.
             whole = {"original": whole["original"], "sampled": whole["rewritten"]}
@@ -28,6 +33,8 @@ def unwrapped(name: str, whole: dict[str, Any]) -> Iterable[Any] | None:
     lists = {key: value for key, value in whole.items() if _holds(value, dict)}
     if len(lists) > 1:
         raise UserError(f"{name} holds several lists of rows: {', '.join(lists)}. Save each as a file of its own.")
+    if lists and any(isinstance(value, str) for value in whole.values()):
+        note(f"{name}: the rows are taken from its list '{next(iter(lists))}', and its other keys are passed over.")
     return next(iter(lists.values()), None)
 
 
