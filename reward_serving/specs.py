@@ -56,6 +56,7 @@ class ScorerSpec(Section):
         code = [
             *Path(__file__).parent.rglob("*.py"),
             *library.glob("models/*.py"),
+            library / "rewards/facts.py",
             library / "rewards/quality_reward.py",
             library / "evaluation/verdicts.py",
             library / "evaluation/wording.py",

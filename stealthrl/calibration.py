@@ -32,9 +32,13 @@ class Calibrated:
 Calibration = Mapping[str, Calibrated]  # By detector.
 
 
+def allowed_above(rows: int, target_fpr: float) -> int:
+    return math.floor(target_fpr * rows + 1e-9)  # 0.29 * 100 is just under 29.
+
+
 def expected_fpr(rows: int, target_fpr: float) -> float:
     """On new text, of a threshold that was set on this many rows."""
-    return (int(rows * target_fpr) + 1) / (rows + 1)
+    return (allowed_above(rows, target_fpr) + 1) / (rows + 1)
 
 
 def rows_needed(target_fpr: float) -> int:
@@ -44,7 +48,7 @@ def rows_needed(target_fpr: float) -> int:
 
 def calibrate(detector: DetectorConfig, target_fpr: float, human_scores: Sequence[float] = ()) -> Calibrated:
     if len(human_scores) >= rows_needed(target_fpr):
-        threshold = sorted(human_scores, reverse=True)[math.floor(target_fpr * len(human_scores) + 1e-9)]
+        threshold = sorted(human_scores, reverse=True)[allowed_above(len(human_scores), target_fpr)]
         spread = statistics.stdev(human_scores) if detector.is_zero_shot else None
         return Calibrated(threshold, spread or None, "data", len(human_scores))
     shipped = shipped_thresholds(detector)

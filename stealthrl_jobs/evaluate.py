@@ -49,8 +49,7 @@ def _evaluate_texts(request: EvaluationRequest) -> None:
     destination = Destination(request.out, request.resume)
     check_resumable(destination)
     config = load_policy(next(iter(request.runs), None), request.config_name, request.overrides).config
-    if not request.data and not config.data.allow_sample:
-        raise UserError("This config needs --data: the bundled sample is too small for it.")
+    preflight.check_has_data(config, bool(request.data))
     inputs = read_inputs(request.data or [HELD_BACK], request.calibration, request.rewrites, request.by, config.data)
     threshold_domains(inputs.texts, config.evaluation.thresholds == "per_domain")
     lineup = Lineup(request, list(inputs.rewrites), has_sources=bool(inputs.sources))

@@ -5,15 +5,15 @@ import os
 
 from stealthrl_jobs.signals import raise_on_signals
 
-_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def in_job() -> bool:
-    return _JOB_CONFIG in os.environ
+    return JOB_CONFIG in os.environ
 
 
 def job_id() -> str:
-    return json.loads(os.environ[_JOB_CONFIG])["metadata"]["job_submission_id"]
+    return json.loads(os.environ[JOB_CONFIG])["metadata"]["job_submission_id"]
 
 
 def join_cluster() -> None:

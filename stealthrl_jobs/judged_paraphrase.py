@@ -30,7 +30,7 @@ def paraphrase(
     file: str, run: str | None, config_name: str | None, overrides: Sequence[str], out: str | None, resume: bool
 ) -> None:
     policy = load_policy(run, config_name, overrides)
-    records = read_data([file], policy.config.data)
+    records = preflight.without_rewrites(read_data([file], policy.config.data))
     sources = [record for record in records if record.label != "human"]
     counts = Counter((record.label == "human", record.id) for record in records)
     if twin := next((row for row in reversed(records) if counts[row.label == "human", row.id] > 1), None):

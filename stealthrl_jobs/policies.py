@@ -34,9 +34,9 @@ class Policy:
         """All that decides a rewrite, but its source and its seed."""
         model = self.config.model
         keys = {"prompt", "system_prompt", "temperature", "max_new_tokens"}
-        sampling = self.config.rollout.model_dump(
-            include=keys | {"part_words"} if self.config.rollout.part_words else keys
-        )
+        # At their defaults those two are left out, so that rewrites which are kept without them still count.
+        cutting = self.config.rollout.model_dump(include={"part_words", "max_prompt_tokens"}, exclude_defaults=True)
+        sampling = self.config.rollout.model_dump(include=keys) | cutting
         return repr((self.config.revisions[model.name], model.dtype, sampling, self.adapter and self.adapter.id))
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from reward_serving.specs import ScorerSpec, check_spec
 from stealthrl.config.schema import Config
+from stealthrl.data.cells import is_untouched
 from stealthrl.data.split import validation_pool
 from stealthrl.errors import UserError
 from stealthrl.models.hub import ModelRef, fetch
 from stealthrl.records import Record
+from stealthrl_jobs.console import warn
 from stealthrl_jobs.job import in_job
 
 _IGNORED_IN = {
@@ -42,6 +44,21 @@ def download(models: Iterable[ModelRef]) -> None:
 def download_here(models: Iterable[ModelRef]) -> None:
     if not in_job():  # On a cluster, each host gets what it needs.
         download(models)
+
+
+def check_has_data(config: Config, has_data: bool) -> None:
+    if not has_data and not config.data.allow_sample:
+        raise UserError("This config needs --data: the bundled sample is too small for it.")
+
+
+def without_rewrites(records: Sequence[Record]) -> Sequence[Record]:
+    """Rows with a `method` are no untouched text. Whoever gives nothing else means them."""
+    untouched = list(filter(is_untouched, records))
+    if records and not untouched:
+        warn("Every row has a 'method', so the sources are rewrites themselves.")
+    elif left_out := len(records) - len(untouched):
+        warn(f"{left_out:,} rows have a 'method'. They are rewrites already, and are left out.")
+    return untouched or records
 
 
 def check_quickly(scorers: Sequence[ScorerSpec], sources: Sequence[Record] = ()) -> None:
@@ -88,7 +105,7 @@ def ignored_keys(config: Config) -> Iterator[str]:
     reward = config.reward
     reasons = dict.fromkeys(_IGNORED_IN[reward.mode], f"reward.mode is {reward.mode}")
     if reward.mode == "composite" and not reward.normalize_terms:
-        reasons |= dict.fromkeys(("semantic_min", "quality_min"), "reward.normalize_terms is false")
+        reasons |= dict.fromkeys(("semantic_min", "quality_min", "detector_zscore"), "reward.normalize_terms is false")
     fields = type(reward).model_fields
     is_resolved = reward.model_fields_set == set(fields)  # A run's config.yaml names every key.
     for key, reason in reasons.items():

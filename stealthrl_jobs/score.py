@@ -19,7 +19,7 @@ _TEXTS_AT_ONCE = 64
 
 
 def score(file: str, names: Sequence[str], config: Config) -> None:
-    """A named detector keeps the settings that the config gives it. With no names, all of the config's are used."""
+    """A named detector keeps the settings that the config gives it. With no names, the reward's are used."""
     detectors = named_detectors(config, names) or config.reward.detectors
     specs = sharing_models(detector_spec(detector, config) for detector in detectors)
     if not specs:

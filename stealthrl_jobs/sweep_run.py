@@ -14,11 +14,9 @@ from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import lifeline
 from stealthrl_jobs.cli import exit_statuses
 from stealthrl_jobs.destination import Destination
-from stealthrl_jobs.job import in_job, join_cluster
+from stealthrl_jobs.job import JOB_CONFIG, in_job, join_cluster
 from stealthrl_jobs.signals import raise_on_signals
 from stealthrl_jobs.train import inputs_from, open_run, plan_run
-
-_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def main(scratch: str, config_file: str, out: str, *data: str) -> None:
@@ -47,9 +45,9 @@ def _train(config: Config, data: Sequence[str], folder: RunFolder) -> None:
 def _join_as_a_job_of_its_own(name: str) -> None:
     """Leases go by a job's id. Under the sweep's, a run that ends would take the scorers from those beside it."""
     join_cluster()
-    job = json.loads(os.environ[_JOB_CONFIG])
+    job = json.loads(os.environ[JOB_CONFIG])
     job["metadata"]["job_submission_id"] += f"/{name}"
-    os.environ[_JOB_CONFIG] = json.dumps(job)
+    os.environ[JOB_CONFIG] = json.dumps(job)
 
 
 def _join_embedded_ray() -> None:

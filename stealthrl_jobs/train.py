@@ -8,7 +8,6 @@ from reward_serving.specs import reward_scorers
 from stealthrl.calibration import calibration_warnings, rows_needed, without_data
 from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import ACTORS, Config
-from stealthrl.data.cells import is_untouched
 from stealthrl.data.reader import SAMPLE, read_data, read_records
 from stealthrl.data.sources import select_sources
 from stealthrl.data.split import calibration_rows
@@ -53,13 +52,8 @@ def inputs_from(config: Config, records: Sequence[Record], resumed: RunFolder | 
     """A resumed run keeps those that it began with."""
     if resumed and not records:
         return Inputs(resumed.read_sources(), resumed.read_human_rows())
-    if not records and not config.data.allow_sample:
-        raise UserError("This config needs --data: the bundled sample is too small for it.")
-    if 0 < len(untouched := list(filter(is_untouched, records))) < len(records):
-        warn(f"{len(records) - len(untouched):,} rows have a 'method'. They are rewrites already, and are left out.")
-        records = untouched
-    elif records and not untouched:
-        warn("Every row has a 'method', so this trains on rewrites, and none of them sets a threshold.")
+    preflight.check_has_data(config, bool(records))
+    records = preflight.without_rewrites(records)
     sources = select_sources(records or read_records(SAMPLE, "utf-8"), config.data.human_sources)
     if resumed:
         check_same_sources(resumed.read_sources(), sources)

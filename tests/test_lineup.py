@@ -5,6 +5,7 @@ import math
 import pytest
 
 from reward_serving.specs import judge_spec, reward_scorers
+from stealthrl.config.loading import load_config
 from stealthrl.config.scoring import DetectorConfig
 from stealthrl.data.reader import HELD_BACK, SAMPLE, read_records
 from stealthrl.errors import UserError
@@ -16,6 +17,7 @@ from stealthrl_jobs import preflight
 from stealthrl_jobs.given_thresholds import parse_thresholds, takes_probability
 from stealthrl_jobs.lineup import EvaluationRequest, Lineup
 from stealthrl_jobs.plan import make_plan
+from stealthrl_jobs.policies import Policy
 from stealthrl_jobs.scoring_service import services_of
 from stealthrl_jobs.workbench import check_fit
 from tests import tiny
@@ -168,3 +170,9 @@ def test_kept_work_outlives_a_torn_line(tmp_path):
     path.write_bytes(path.read_bytes()[:-4])
     Kept(path).add({"c": 2})
     assert Kept(path).values == {"a": None, "c": 2}
+
+
+def test_where_a_text_is_cut_is_part_of_a_policy():
+    settings = ([], ["rollout.max_prompt_tokens=200"], ["rollout.part_words=30"])
+    configs = (load_config(None, ["model.name=m", "revisions.m=1", *each]) for each in settings)
+    assert len({Policy(config, None).identity() for config in configs}) == 3

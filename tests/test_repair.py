@@ -128,7 +128,7 @@ def test_a_control_leaves_out_what_can_be_spared_and_best_be_tested():
 
 def test_the_labels_weigh_the_same_and_a_rewrite_more_than_its_source():
     rows = [*rows_of(6, 1), row("r", "ai", method="policy")]
-    assert label_weights(rows, HardenConfig()) == pytest.approx([2 / 3] * 6 + [1, 3])
+    assert label_weights(rows, HardenConfig(rewrite_weight=3)) == pytest.approx([2 / 3] * 6 + [1, 3])
 
 
 def test_the_group_with_the_worst_loss_counts_most_and_no_group_for_nothing():
@@ -137,6 +137,23 @@ def test_the_group_with_the_worst_loss_counts_most_and_no_group_for_nothing():
     steps = [{"groups": {name: {"rows": count, "loss": loss} for name, (count, loss) in seen.items()}}]
     assert group_weights(sizes, [], 4) == group_weights(sizes, steps, 1) == dict.fromkeys(sizes, 1)
     assert group_weights(sizes, steps, 4) == pytest.approx({"esl": 4 / 1.3, "native": 1 / 1.3, "others": 1 / 1.3})
+
+
+def changed(**settings):
+    return CONFIG.model_copy(update={"harden": CONFIG.harden.model_copy(update=settings)})
+
+
+def test_both_labels_are_learnt_with_typing_errors():
+    class Recorder(list):
+        async def update(self, batches):
+            self.extend(examples := [example for batch in batches for example in batch.examples])
+            return None, [0.1] * len(examples)
+
+    rows = [row(text, label) for text, label in zip(tiny.TEXTS, ["human", "ai"] * 30, strict=True)]
+    asyncio.run(Lessons(rows, changed(epochs=20)).teach(seen := Recorder(), [], lambda state, step: None))
+    for is_ai in (True, False):
+        are_mistyped = [example.text not in tiny.TEXTS for example in seen if example.is_ai == is_ai]
+        assert np.mean(are_mistyped) == pytest.approx(0.2, abs=0.05)
 
 
 def test_the_loop_hands_the_group_weights_to_the_learner():
@@ -150,7 +167,9 @@ def test_the_loop_hands_the_group_weights_to_the_learner():
             self.weights.append({esl: e.weight for esl, e in zip(is_esl, examples, strict=True) if not e.is_ai})
             return None, [5.0 if esl else 0.1 for esl in is_esl]
 
-    asyncio.run(Lessons(SHOUTED + SPOKEN, CONFIG).teach(tuner := HardOnEsl(), [], lambda state, step: None))
+    asyncio.run(
+        Lessons(SHOUTED + SPOKEN, changed(mistyped_rows=0)).teach(tuner := HardOnEsl(), [], lambda state, step: None)
+    )
     assert tuner.weights[0] == {True: 0.25, False: 0.25}
     assert tuner.weights[1][True] > 1.3 * tuner.weights[1][False]
 
@@ -171,7 +190,7 @@ def test_the_loss_is_that_of_the_detectors_own_score_and_weights_scale_the_gradi
 @pytest.mark.parametrize("labels", [["Fake", "Real"], ["Human", "AI"], ["human"]])
 def test_a_tuned_detector_has_learnt_and_is_a_plain_model_with_named_labels(tmp_path, labels):
     base, rows, saved = ModelRef(tiny.encoder(tmp_path / "base", labels)), SHOUTED + SPOKEN, tmp_path / "detector"
-    lessons = Lessons(rows, CONFIG.model_copy(update={"harden": CONFIG.harden.model_copy(update={"epochs": 8})}))
+    lessons = Lessons(rows, changed(epochs=8, mistyped_rows=0))
     asyncio.run(lessons.teach(tuner := LocalTuner(base), [], lambda state, step: None))
     assert Counter(e.text for batch in tuner.batches for e in batch.examples) == {each.text: 8 for each in rows}
     save_detector(CONFIG, base, tuner.signs, tuner.states[-1].adapter, saved)

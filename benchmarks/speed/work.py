@@ -9,7 +9,7 @@ import typer
 
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
-from stealthrl.data.reader import SAMPLE, read_records
+from stealthrl.data.reader import SAMPLE, read_data, read_records
 from stealthrl.data.sources import PromptSchedule, select_sources
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -21,7 +21,8 @@ Data = Annotated[str | None, typer.Option("--data")]
 
 def load_work(preset: str, settings: list[str] | None, data: str | None) -> tuple[Config, PromptSchedule]:
     config = load_config(preset, settings or [])
-    return config, PromptSchedule(select_sources(read_records(data or SAMPLE), config.data.human_sources), config)
+    records = read_data([data], config.data) if data else read_records(SAMPLE)
+    return config, PromptSchedule(select_sources(records, config.data.human_sources), config)
 
 
 def log_step(out: Path, **metrics: float) -> None:

@@ -104,7 +104,7 @@ class TrainerConfig(Section):
     clip_high: PositiveFloat = 0.2
     """How far above 1 it is clipped"""
     ratio_cap: Annotated[float, Field(gt=1)] = 3.0
-    """The most that a ratio counts for"""
+    """The most that a ratio counts for where the advantage is negative"""
     max_grad_norm: PositiveFloat = 1.0
     """A longer gradient is scaled down to this"""
     microbatch_tokens: PositiveInt = 1024

@@ -21,7 +21,7 @@ from stealthrl.config.scoring import (
     SemanticConfig,
     ValidationConfig,
 )
-from stealthrl.config.scoring import DetectorConfig as DetectorConfig
+from stealthrl.config.scoring import DetectorConfig as DetectorConfig  # Programs import both from here.
 from stealthrl.config.scoring import RewardWeights as RewardWeights
 from stealthrl.config.section import Section
 
@@ -46,17 +46,19 @@ class EvaluationConfig(Section):
 
 class HardenConfig(Section):
     epochs: Annotated[int, Field(ge=1, le=100)] | None = None
-    """Null is enough to see 2,000 rows, and at most 4"""
+    """Null is enough to see 5,000 rows, and at most 4"""
     batch_size: PositiveInt = 16
     """Texts in an update"""
-    learning_rate: PositiveFloat = 3e-4
+    learning_rate: PositiveFloat = 5e-4
     """At its peak"""
-    rewritten_texts: NonNegativeInt = 200
+    rewritten_texts: NonNegativeInt = 120
     """How many AI texts each policy rewrites for a [repair](repair.md)"""
-    rewrite_weight: PositiveFloat = 3.0
+    rewrite_weight: PositiveFloat = 2.0
     """How many AI texts a rewrite counts as"""
     max_group_weight: Annotated[float, Field(ge=1)] = 4.0
     """With 1, all writer groups count alike"""
+    mistyped_rows: Annotated[float, Field(ge=0, le=1)] = 0.2
+    """The share of the rows, of both labels, that get typing errors each time that they are learnt from"""
     controls: bool = True
     """With `--test`: two more fine-tunings"""
     held_out_domain: str | None = None

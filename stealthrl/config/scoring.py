@@ -114,7 +114,7 @@ class RewardWeights(Section):
     fairness_weight: NonNegativeFloat = 0.2
     """Of the term for ESL writers' texts"""
     normalize_terms: bool = True
-    """Composite: rescales meaning and quality from their minimums"""
+    """Composite: with false, the terms of detectors, meaning and quality stay raw"""
     detector_zscore: bool = True
     """Composite: standardises the detectors' term over a step"""
     semantic_min: Minimum = 0.90

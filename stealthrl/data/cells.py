@@ -14,6 +14,7 @@ from stealthrl.records import Record
 Row = Mapping[str, Any]
 
 UNTOUCHED = "none"  # The method of a text that is no rewrite.
+NEEDS_LABEL = "it needs a 'label', 'human' or 'ai'. Name its column with data.columns.label, or set data.label"
 NO_VALUE = {"na", "n/a", "null", "none"}  # As R, spreadsheets and databases export an empty cell.
 
 _LABELS: dict[str, Label] = {"human": "human", "ai": "ai"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stealthrl.config.data import DataConfig
-from stealthrl.data.cells import Row, cell_text, is_untouched, method_of, text_of
+from stealthrl.data.cells import NEEDS_LABEL, Row, cell_text, is_untouched, method_of, text_of
 from stealthrl.data.reader import HELD_BACK, read_data, read_records
 from stealthrl.errors import UserError
 from stealthrl.evaluation.table import UNTOUCHED, Texts, TextsBuilder
@@ -15,7 +15,7 @@ from stealthrl.records import Record
 
 SHARED_WITH_TEST = "calibration rows share a document or a text with the human test rows, and are left out."
 
-_OVERLAP_WORDS = 12
+OVERLAP_WORDS = 12
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,12 @@ def overlapping(rows: Sequence[Record], others: Sequence[Record]) -> set[int]:
 
 def _marks(record: Record) -> set[object]:
     document = [("document", name)] if (name := _document(record)) else []
-    return {gist(record.text), *document, *map(hash, runs_of_words(record.text, _OVERLAP_WORDS))}
+    return {gist(record.text), *document, *map(hash, runs_of_words(record.text, OVERLAP_WORDS))}
 
 
 def _labelled(records: list[Record]) -> list[Record]:
     if unlabelled := next((record for record in records if record.label is None), None):
-        raise UserError(f"{unlabelled.origin}: to be evaluated it needs a 'label', 'human' or 'ai'.")
+        raise UserError(f"{unlabelled.origin}: to be evaluated {NEEDS_LABEL}.")
     return records
 
 

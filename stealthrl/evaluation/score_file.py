@@ -14,6 +14,7 @@ import numpy as np
 
 from stealthrl.config.data import DataConfig
 from stealthrl.data.cells import (
+    NEEDS_LABEL,
     NO_VALUE,
     Row,
     cell_text,
@@ -93,7 +94,7 @@ class _Reader:
     def add(self, in_data: bool, row: Row, place: Place) -> bool:
         """Returns whether the row is of use. A bad one may be skipped, so it is refused before it leaves a trace."""
         if (label := label_of(row)) is None:
-            raise ValueError("it needs a 'label', 'human' or 'ai'")
+            raise ValueError(NEEDS_LABEL)
         is_ai, method, score, document = label == "ai", method_of(row), _score(row), cell_text(row.get("document"))
         detector = self._detector(row, in_data)
         group_of(row)

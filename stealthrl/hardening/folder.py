@@ -18,7 +18,7 @@ from stealthrl.training.state import TrainingState
 
 FORMAT = 1
 
-_TUNING_KEYS = {"epochs", "batch_size", "learning_rate", "rewrite_weight", "max_group_weight"}
+_TUNING_KEYS = {"epochs", "batch_size", "learning_rate", "rewrite_weight", "max_group_weight", "mistyped_rows"}
 
 
 class TuningFolder:

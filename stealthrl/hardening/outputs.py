@@ -10,6 +10,7 @@ from typing import Any
 
 from stealthrl.config.schema import Config
 from stealthrl.data.cells import cell_text, is_untouched
+from stealthrl.data.writer import record_row
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.finding import with_range
 from stealthrl.evaluation.outputs import plain, write_outputs
@@ -21,7 +22,7 @@ from stealthrl.models.hub import CARD_FILE, THRESHOLDS_FILE, ModelRef
 from stealthrl.pages import render
 from stealthrl.records import Record
 
-_COLUMNS = ("document", "domain", "generator", "method")
+_COLUMNS = ("id", "text", "label", "group", "document", "domain", "generator", "method")
 _MOST_NAMED = 20
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#&!~$]|(?<=\w):(?=//)|(?<=www)\.")
 
@@ -40,9 +41,9 @@ class Provenance:
 
 def write_rows(path: Path, rows: Sequence[Record], weights: Sequence[float] | None = None) -> None:
     def line(index: int, row: Record) -> bytes:
-        fields = {"id": row.id, "text": row.text, "label": row.label, "group": row.group}
-        columns = {name: cell_text(row.columns.get(name)) for name in _COLUMNS}
-        return f"{json.dumps(fields | columns | ({'weight': weights[index]} if weights else {}))}\n".encode()
+        fields = record_row(row)
+        kept = {key: fields[key] for key in _COLUMNS}
+        return f"{json.dumps(kept | ({'weight': weights[index]} if weights else {}))}\n".encode()
 
     write_atomically(path, (line(index, row) for index, row in enumerate(rows)))
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stealthrl.calibration import rows_needed
-from stealthrl.data.cells import cell_text, is_untouched
+from stealthrl.data.cells import NEEDS_LABEL, cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.calibration import TARGETS
-from stealthrl.evaluation.inputs import gist, overlapping
+from stealthrl.evaluation.inputs import gist, overlapping, source_id
 from stealthrl.records import Record
 
 MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
@@ -39,7 +39,7 @@ def usable_rows(records: Sequence[Record], min_words: int) -> list[Record]:
     distinct: dict[str, Record] = {}
     for row in records:
         if row.label is None:
-            raise UserError(f"{row.origin}: to repair a detector it needs a 'label', 'human' or 'ai'.")
+            raise UserError(f"{row.origin}: to repair a detector {NEEDS_LABEL}.")
         if len(row.text.split()) >= min_words and (first := distinct.setdefault(row.text, row)).label != row.label:
             raise UserError(f"{row.origin} is labelled {row.label}, and has the text of {first.origin}, which is not.")
     return list(distinct.values())
@@ -82,12 +82,12 @@ def split_rows(rows: Sequence[Record], max_calibration_rows: int) -> RepairRows:
 
 
 def by_document(rows: Sequence[Record]) -> dict[str, list[Record]]:
-    """Rows with the same words are one document. A rewrite goes with the AI text that its `source` or `id` names."""
+    """Rows with the same words are one document. A rewrite goes with the AI text that it names."""
     documents, by_gist, by_id = defaultdict(list), dict[str, str](), dict[str | None, str]()
     for row in sorted(shuffled(rows), key=lambda row: not is_untouched(row)):
         named, own_id, source = (cell_text(row.columns.get(key)) for key in ("document", "id", "source"))
         if not is_untouched(row):
-            named = by_gist.get(gist(source or "")) or named or by_id.get(own_id)
+            named = by_gist.get(gist(source or "")) or named or by_id.get(source_id(row.columns))
         name = by_gist.setdefault(gist(row.text), named or gist(row.text))
         if own_id and row.label == "ai":
             by_id.setdefault(own_id, name)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from stealthrl.config.schema import Config
 from stealthrl.data.sources import derive_seed
+from stealthrl.hardening.typos import with_typos
 from stealthrl.hardening.weights import group_weights, label_weights, writer_group
 from stealthrl.records import Batch, Example, LearnerState, Record
 
@@ -17,7 +18,8 @@ Step = Mapping[str, Any]  # A line of metrics.jsonl.
 UPDATES_PER_STEP = 8  # Between steps the groups are weighed anew, and a checkpoint is saved.
 
 _WARM_UP_SHARE = 0.1
-_ROWS_TO_SEE = 2000
+_ROWS_TO_SEE = 5000
+_TYPO_SHARES = (0.02, 0.15)  # Of the words of a mistyped text.
 _MAX_EPOCHS = 4
 
 
@@ -34,7 +36,7 @@ class Lessons:
     """The batches of one fine-tuning."""
 
     def __init__(self, rows: Sequence[Record], config: Config) -> None:
-        self.rows, self._settings = rows, config.harden
+        self.rows, self._settings, self._seed = rows, config.harden, config.seed
         self._weights = label_weights(rows, config.harden)
         self._group_sizes = Counter(writer_group(row) for row in rows if row.label == "human")
         order = [
@@ -62,8 +64,16 @@ class Lessons:
         for index in self._batches[update]:
             row = self.rows[index]
             weight = self._weights[index] * (by_group[writer_group(row)] if row.label == "human" else 1.0)
-            examples.append(Example(row.text, row.label == "ai", weight / self._settings.batch_size))
+            examples.append(Example(self._as_typed(row, update), row.label == "ai", weight / self._settings.batch_size))
         return Batch(tuple(examples), self._learning_rate(update))
+
+    def _as_typed(self, row: Record, update: int) -> str:
+        """Only people misspell, so without errors under both labels a few of them would pass any text as human."""
+        seed = derive_seed(self._seed, "mistyped", update, row.text)
+        draw = random.Random(seed)
+        if draw.random() >= self._settings.mistyped_rows:
+            return row.text
+        return with_typos(row.text, draw.uniform(*_TYPO_SHARES), seed + 1)
 
     def _learning_rate(self, update: int) -> float:
         """It rises over the first tenth, and then falls towards 0."""

@@ -1,4 +1,4 @@
-"""Typing errors, to test whether a detector takes misspelt text for human."""
+"""Typing errors, to teach a detector that they do not make a text human, and to test whether it knows."""
 
 import random
 

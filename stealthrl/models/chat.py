@@ -46,7 +46,7 @@ class Chat:
         return Completion(tuple(token_ids), tuple(logprobs), "stop" if stopped else "length", text.strip())
 
     def check_sources(self, sources: Iterable[Record]) -> None:
-        """Refuses a source that would have to be cut."""
+        """Refuses a source with a part that does not fit the prompt."""
         room = self.window - self._rollout.max_new_tokens
         if room <= len(self.prompt_ids("")):
             raise UserError(

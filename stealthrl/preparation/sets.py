@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from stealthrl.config.data import PrepareConfig
-from stealthrl.data.cells import cell_text, is_untouched
+from stealthrl.data.cells import NEEDS_LABEL, cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import gist, overlapping
+from stealthrl.evaluation.inputs import OVERLAP_WORDS, gist, overlapping
 from stealthrl.evaluation.wording import runs_of_words
 from stealthrl.preparation.matching import matched
 from stealthrl.preparation.passages import passages_of
@@ -20,7 +20,6 @@ TRAINING, CALIBRATION, TEST = "train", "calibration", "test"
 
 Kept = TypeVar("Kept")
 
-_SHARED_WORDS = 12
 _OF_THE_WHOLE_TEXT = ("id", "score", "detector", "faithful", "strict")
 
 
@@ -53,10 +52,7 @@ class Preparation:
             if not is_untouched(record):
                 self.left_out["texts have a 'method', so they are rewrites"] += 1
             elif record.label is None:
-                raise UserError(
-                    f"{record.origin}: it needs a 'label', 'human' or 'ai'. data.label gives a whole file one, "
-                    "and data.files does so for one file of several."
-                )
+                raise UserError(f"{record.origin}: {NEEDS_LABEL}.")
             else:
                 yield record
 
@@ -112,7 +108,7 @@ def _without(rows: Sequence[Record], indexes: set[int]) -> list[Record]:
 
 
 def _runs(row: Record) -> list[tuple[str, ...]]:
-    return runs_of_words(row.text, _SHARED_WORDS)
+    return runs_of_words(row.text, OVERLAP_WORDS)
 
 
 def _short_name(text: str) -> str:

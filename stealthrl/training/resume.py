@@ -38,7 +38,7 @@ def resumed_config(stored_path: Path, preset_or_file: str | None, overrides: Seq
     """The run's own config, with what the command gives laid over it."""
     stored = load_config(str(stored_path))
     if "validation" not in parse_yaml(stored_path.read_text(encoding="utf-8"), str(stored_path)):
-        # The run is older than these keys. The preset that it was started with now sets them, and did not then.
+        # A run that is stored without these keys must not get them from its preset.
         overrides = ["reward.mode=composite", f"validation={stored.validation.model_dump_json()}", *overrides]
     config = load_config(preset_or_file, overrides, base=stored.model_dump())
     check_same_config(stored, config)

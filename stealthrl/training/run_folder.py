@@ -15,6 +15,7 @@ from stealthrl.config.loading import dump_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_records
 from stealthrl.data.split import Split
+from stealthrl.data.writer import record_row
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, write_atomically
 from stealthrl.records import Adapter, Record
@@ -128,8 +129,9 @@ class RunFolder:
 
 def _lines(records: Iterable[Record], **more: str) -> Iterator[bytes]:
     for each in records:
-        row = {"id": each.id, "text": each.text, "label": each.label, "group": each.group}
-        yield f"{json.dumps(row | {'document': each.columns.get('document')} | more)}\n".encode()
+        row = record_row(each)
+        kept = {key: row[key] for key in ("id", "text", "label", "group", "document")}
+        yield f"{json.dumps(kept | more)}\n".encode()
 
 
 def _write_adapter(folder: Path, adapter: Adapter) -> None:
