@@ -149,7 +149,7 @@ def test_both_labels_are_learnt_with_typing_errors():
             self.extend(examples := [example for batch in batches for example in batch.examples])
             return None, [0.1] * len(examples)
 
-    rows = [row(text, label) for text, label in zip(tiny.TEXTS, ["human", "ai"] * 30, strict=True)]
+    rows = [row(0, label, text=text) for text, label in zip(tiny.TEXTS, ["human", "ai"] * 30, strict=True)]
     asyncio.run(Lessons(rows, changed(epochs=20)).teach(seen := Recorder(), [], lambda state, step: None))
     for is_ai in (True, False):
         are_mistyped = [example.text not in tiny.TEXTS for example in seen if example.is_ai == is_ai]
