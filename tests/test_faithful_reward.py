@@ -15,14 +15,14 @@ REWRITE = "On Monday, the Leeds council approved 40 new houses, and families can
 CONFIG = load_config(None, ["reward.detectors=[python:some:detector]", "quality.quality_balance=0"])
 
 
-def reward(text=REWRITE, score=1.0, cut_off=False, config=CONFIG, perplexity=30, **semantic):
+def reward(text=REWRITE, score=1.0, cut_off=False, config=CONFIG, perplexity=30, step=None, **semantic):
     scores = {
         "python:some:detector": None if score is None else {"score": score},
         "semantic": {"bertscore": 0.9, "entailment": 0.99} | semantic,
         "quality": {"perplexity": perplexity, "source_perplexity": 30, "flesch": 60},
     }
     sample = Sample(Record("1", SOURCE), text, scores, cut_off)
-    return step_rewards(config, [sample], {"python:some:detector": Calibrated(1.0, None, "data")})[0]
+    return step_rewards(config, [sample], {"python:some:detector": Calibrated(1.0, None, "data")}, step)[0]
 
 
 def test_worked_values():
@@ -69,6 +69,13 @@ def test_a_closed_gate_leaves_nothing_however_well_it_evades(gate, change):
 )
 def test_one_false_fact_costs_more_than_evasion_pays(change):
     assert reward(score=-12, **change).total < reward(score=12).total
+
+
+@pytest.mark.parametrize(("step", "floor"), [(1, 0), (15, 0.2), (99, 0.4), (None, 0.32)])
+def test_the_floor_follows_its_schedule_and_outside_training_stands_where_the_run_ends(step, floor):
+    settings = ["reward.floor=[[0, 0], [10, 0], [20, 0.4]]", "trainer.max_steps=18"]
+    config = load_config(None, settings, base=CONFIG.model_dump())
+    assert reward(config=config, step=step).terms["part/floor"] == pytest.approx(floor)
 
 
 def test_each_weight_scales_its_own_part():

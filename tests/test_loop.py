@@ -1,13 +1,15 @@
 import asyncio
 import statistics
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 import safetensors.torch
 
 from stealthrl.data.sources import PromptSchedule
 from stealthrl.records import ScoreFailure
-from stealthrl.training import advantages
+from stealthrl.rewards.step_reward import step_rewards
+from stealthrl.training import advantages, loop
 from stealthrl.training.advantages import group_advantages
 from stealthrl.training.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
 from tests import tiny
@@ -39,6 +41,16 @@ def test_each_step_samples_with_exactly_one_version(policy, staleness, versions)
     assert [{judged.group.policy_version for judged in result.groups} for result in results] == [{v} for v in versions]
     assert [r.learner_metrics["logprob_mismatch"] > 1e-3 for r in results] == [v < n for n, v in enumerate(versions)]
     assert len(results[-1].state.adapters) == staleness + 1
+
+
+def test_samples_that_are_drawn_ahead_get_the_reward_of_their_own_step(policy, monkeypatch):
+    monkeypatch.setattr(loop, "step_rewards", spy := Mock(wraps=step_rewards))
+    results = LocalParts(tiny.config(policy, "trainer.max_steps=3", "trainer.max_staleness=2"), share_of_e).train()
+    rewarded = {step: [sample.text for sample in samples] for (_, samples, _, step), _ in spy.call_args_list}
+    assert rewarded == {
+        result.state.step: [each.text for judged in result.groups for each in judged.group.completions]
+        for result in results
+    }
 
 
 def test_token_ids_reach_the_learner_as_sampled(policy):

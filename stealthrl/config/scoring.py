@@ -16,6 +16,7 @@ from pydantic import (
 
 from stealthrl.config.detectors import BUILT_IN, BuiltIn
 from stealthrl.config.policy import Dtype
+from stealthrl.config.policy import Schedule
 from stealthrl.config.section import Section
 from stealthrl.errors import suggest
 
@@ -126,8 +127,8 @@ class RewardWeights(Section):
 class RewardConfig(RewardWeights):
     mode: Literal["composite", "faithful"] = "composite"
     """`demo`, `cpu`, `gpu` and `cluster` set `faithful`. See [the method](method.md)"""
-    floor: NonNegativeFloat = 0.1
-    """Faithful: what passing the gate earns by itself"""
+    floor: Schedule = 0.1
+    """Faithful: what passing the gate earns by itself. It takes a schedule, as `trainer.learning_rate` does"""
     evasion_scale: PositiveFloat = 2.0
     """Faithful: the width of the step at the threshold, in log-odds"""
     evasion_margin: NonNegativeFloat = 0.0

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from stealthrl.calibration import Calibration, evasion
 from stealthrl.config.schema import Config
 from stealthrl.records import Sample
@@ -11,7 +13,9 @@ from stealthrl.rewards.terms import Terms, ensemble, measures_of
 _SMALL = 0.1  # Enough to order rewrites that evade alike, and too little to pay for staying close to the source.
 
 
-def faithful_terms(config: Config, sample: Sample, raw: Terms, calibration: Calibration) -> Terms:
+def faithful_terms(
+    config: Config, sample: Sample, raw: Terms, calibration: Calibration, step: int | None = None
+) -> Terms:
     """The gates, evasion, and under `part/` the amounts that add up to the reward."""
     reward, measured, too_short = config.reward, measures_of(sample), raw["too_short"]
     if too_short:
@@ -28,9 +32,18 @@ def faithful_terms(config: Config, sample: Sample, raw: Terms, calibration: Cali
     terms |= ensemble(config, "evasion", evaded)
 
     parts = {
-        "floor": reward.floor,
+        "floor": _floor_at(config, step),
         "evasion": reward.detector_weight * terms.get("evasion", 0.0),
         "semantic": _SMALL * reward.semantic_weight * max(0.0, raw["semantic"]),
         "quality": _SMALL * reward.quality_weight * raw["quality"],
     }
     return terms | {f"part/{name}": gate * value for name, value in parts.items()}
+
+
+def _floor_at(config: Config, step: int | None) -> float:
+    """Outside training, a schedule stands where the run ends."""
+    floor = config.reward.floor
+    if not isinstance(floor, list):
+        return floor
+    steps, values = zip(*floor, strict=True)
+    return float(np.interp(step or config.trainer.max_steps, steps, values))

@@ -60,7 +60,7 @@ async def train(
             for ahead in range(step, min(step + trainer.max_staleness, trainer.max_steps) + 1):
                 if ahead not in collecting:
                     adapter = state.adapters[max(0, ahead - 1 - trainer.max_staleness)]
-                    collecting[ahead] = asyncio.create_task(_collect(config, parts, prompts(ahead), adapter))
+                    collecting[ahead] = asyncio.create_task(_collect(config, parts, ahead, prompts(ahead), adapter))
             groups, watch = await collecting.pop(step)
             update = await watch.time("learn", parts.learner.update(_episodes(config, step, groups), step))
             state = state.after(update.state, trainer.max_staleness)
@@ -75,13 +75,13 @@ async def train(
 
 
 async def _collect(
-    config: Config, parts: Parts, prompts: list[Prompt], adapter: Adapter
+    config: Config, parts: Parts, step: int, prompts: list[Prompt], adapter: Adapter
 ) -> tuple[list[JudgedGroup], Stopwatch]:
     """Each share is scored as it arrives. Rewards wait for them all, as they are normalised over the step."""
     watch = Stopwatch()
     shares = await asyncio.gather(*(_measure(parts, share, adapter, watch) for share in parts.sampler.shares(prompts)))
     groups, samples, references = (list(chain(*column)) for column in zip(*shares, strict=True))
-    rewards = iter(step_rewards(config, samples, parts.calibration))
+    rewards = iter(step_rewards(config, samples, parts.calibration, step))
     return [
         JudgedGroup(group, list(islice(rewards, len(group.completions))), logprobs)
         for group, logprobs in zip(groups, references, strict=True)
