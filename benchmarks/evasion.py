@@ -18,6 +18,7 @@ from stealthrl.evaluation.finding import with_range
 from stealthrl.evaluation.inputs import read_inputs
 from stealthrl.evaluation.outputs import write_outputs
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
+from stealthrl.hardening.comparison import TARGET
 from stealthrl.records import Pair
 from stealthrl_jobs.console import quiet_libraries
 from stealthrl_jobs.destination import Destination
@@ -25,17 +26,19 @@ from stealthrl_jobs.lineup import EvaluationRequest, Lineup
 from stealthrl_jobs.measuring import make_rewrites, measure
 from stealthrl_jobs.workbench import Workbench
 
-TARGET = "0.05"
-
 parser = argparse.ArgumentParser(description=__doc__)
 for option in ("--data", "--run", "--method", "--detector"):
     parser.add_argument(option, action="append", required=True)
+parser.add_argument("--set", action="append", default=[], dest="overrides")
 parser.add_argument("--out", required=True)
 arguments = parser.parse_args()
 
 quiet_libraries()
-request = EvaluationRequest(runs=arguments.run, methods=arguments.method, detectors=arguments.detector)
-inputs, lineup = read_inputs(arguments.data, None, [], [], None), Lineup(request, [])
+request = EvaluationRequest(
+    runs=arguments.run, methods=arguments.method, detectors=arguments.detector, overrides=arguments.overrides
+)
+lineup = Lineup(request, [])
+inputs = read_inputs(arguments.data, None, [], [], lineup.config.data)
 lineup.pin_models()
 config, detectors = lineup.config, [Detector(name, "its own") for name in arguments.detector]
 destination = Destination(arguments.out, resume=Path(arguments.out, "config.yaml").exists())

@@ -14,8 +14,8 @@ from stealthrl.training.run_folder import RunFolder
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sweep", type=Path)
 for run in sorted(parser.parse_args().sweep.glob("runs/*/seed-*")):
-    first, *_, last = RunFolder(run).validation_rows()
-    for row in (first, last):
+    rows = RunFolder(run).validation_rows()
+    for row in rows[:1] + rows[1:][-1:]:
         esl, native = (
             [score for each in row["rewrites"] if each["group"] == group for score in each["scores"].values()]
             for group in ("esl", "native")

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import peft
 import torch
 from transformers import AutoModelForSequenceClassification
 
 from learner.optimizer import AdapterOptimizer
-from learner.policy import import_adapter
+from learner.policy import import_adapter, with_lora
 from stealthrl.config.schema import Config
 from stealthrl.models.hardware import resolve_dtype
 from stealthrl.models.hub import ModelRef
@@ -83,8 +82,4 @@ def save_detector(config: Config, base: ModelRef, signs: Sequence[float], adapte
 def _with_adapter(config: Config, base: ModelRef, device: str) -> Any:
     """Without dropout, so that a step follows from the state and the batch alone."""
     classifier = load_model(AutoModelForSequenceClassification, base, device, "float32")
-    lora = peft.LoraConfig(
-        r=config.lora.rank, lora_alpha=config.lora.alpha, target_modules="all-linear", task_type="SEQ_CLS"
-    )
-    torch.manual_seed(config.seed)
-    return peft.get_peft_model(classifier, lora).eval()
+    return with_lora(classifier, config, "SEQ_CLS").eval()

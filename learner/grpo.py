@@ -50,7 +50,7 @@ class GrpoLearner:
         """Every rank is given all the groups, takes its turn at their microbatches, and ends with the whole sum."""
         trainer = self._config.trainer
         episodes = [episode for group in groups for episode in group.episodes]
-        step_tokens = sum(len(episode.completion.token_ids) for episode in episodes)
+        update_tokens = sum(len(episode.completion.token_ids) for episode in episodes)
         token_groups = [TokenGroup(g.prompt_ids, [e.completion.token_ids for e in g.episodes]) for g in groups]
         self._optimizer.zero_gradients()
         metrics, remaining = torch.zeros(len(METRICS), device=self.policy.device), iter(episodes)
@@ -58,11 +58,11 @@ class GrpoLearner:
             own = list(islice(remaining, sum(len(group.completions) for group in batch)))
             if turn % self._rank.count == self._rank.index:
                 policy_logprobs = completion_logprobs(self.policy, batch, self._config.rollout.temperature)
-                loss, shares = grpo_loss(policy_logprobs, self._targets(own), trainer, kl_beta, step_tokens)
+                loss, shares = grpo_loss(policy_logprobs, self._targets(own), trainer, kl_beta, update_tokens)
                 loss.backward()
                 metrics += torch.stack([shares[name] for name in METRICS])
         self._rank.add_up([metrics, *(parameter.grad for parameter in self._optimizer.parameters.values())])
-        return {**dict(zip(METRICS, metrics.tolist(), strict=True)), "completion_tokens": step_tokens}
+        return {**dict(zip(METRICS, metrics.tolist(), strict=True)), "completion_tokens": update_tokens}
 
     def state(self) -> LearnerState:
         return self._optimizer.state()

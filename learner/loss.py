@@ -34,14 +34,14 @@ def kl_estimate(ratio: torch.Tensor, policy_logprobs: torch.Tensor, reference_lo
 
 
 def grpo_loss(
-    policy_logprobs: torch.Tensor, targets: Targets, trainer: TrainerConfig, kl_beta: float, step_tokens: int
+    policy_logprobs: torch.Tensor, targets: Targets, trainer: TrainerConfig, kl_beta: float, update_tokens: int
 ) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-    """One microbatch's share of the step's loss and metrics. All are divided by the whole step's tokens, and add up."""
+    """One microbatch's share of an update's loss and metrics. All are divided by the update's tokens, and add up."""
     log_ratio = policy_logprobs - targets.rollout_logprobs
     ratio = log_ratio.clamp(max=_MAX_LOG_RATIO).exp()
     surrogate = clipped_surrogate(ratio, targets.advantages, trainer)
     kl = kl_estimate(ratio, policy_logprobs, targets.reference_logprobs)
     loss = kl_beta * kl - surrogate
     per_token = (loss, kl, log_ratio.abs(), surrogate != ratio * targets.advantages)
-    shares = {name: values.detach().sum() / step_tokens for name, values in zip(METRICS, per_token, strict=True)}
-    return loss.sum() / step_tokens, shares
+    shares = {name: values.detach().sum() / update_tokens for name, values in zip(METRICS, per_token, strict=True)}
+    return loss.sum() / update_tokens, shares

@@ -20,13 +20,16 @@ def load_base(config: Config, device: str) -> Any:
     return load_model(AutoModelForCausalLM, ModelRef.of(config.model.name, config), device, config.model.dtype)
 
 
-def new_policy(config: Config, device: str) -> Any:
-    base = load_base(config, device)
+def with_lora(base: Any, config: Config, task_type: str) -> Any:
     lora = peft.LoraConfig(
-        r=config.lora.rank, lora_alpha=config.lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+        r=config.lora.rank, lora_alpha=config.lora.alpha, target_modules="all-linear", task_type=task_type
     )
     torch.manual_seed(config.seed)
-    policy = peft.get_peft_model(base, lora)
+    return peft.get_peft_model(base, lora)
+
+
+def new_policy(config: Config, device: str) -> Any:
+    policy = with_lora(load_base(config, device), config, "CAUSAL_LM")
     # The base was loaded from this host's folder, whose path means nothing elsewhere.
     model = ModelRef.of(config.model.name, config)
     policy.active_peft_config.base_model_name_or_path = model.name if model.is_folder else model.hub_name

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,12 @@ def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
                     yield json.loads(line), end
             except ValueError:
                 raise UserError(f"{path}, line {number} is damaged.") from None
+
+
+def cut_rows(path: Path, keep: Callable[[dict[str, Any]], bool] = lambda row: True) -> None:
+    """Ends a log after the last whole row to keep, so that it can be added to."""
+    path.touch()
+    os.truncate(path, max((end for row, end in read_rows(path) if keep(row)), default=0))
 
 
 def digest(files: Iterable[Path]) -> str:

@@ -67,6 +67,7 @@ class Sample:
     text: str
     scores: Mapping[str, Score]
     cut_off: bool = False
+    step: int | None = None  # Of training, which a schedule in the reward goes by.
 
     @property
     def pair(self) -> Pair:

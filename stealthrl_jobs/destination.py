@@ -14,7 +14,7 @@ from pathlib import Path
 
 from stealthrl.errors import RunError, UserError
 from stealthrl.luggage import expand_home
-from stealthrl_jobs.console import warn
+from stealthrl_jobs.console import say, warn
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.mirror import Mirror, is_uri
 
@@ -97,6 +97,11 @@ class Destination:
             paths = shlex.join([f"{self.folder}/", f"runs/{self.folder.name}/"])
             return f"The results are on the head. To fetch them: mkdir -p runs && ray rsync-down cluster.yaml {paths}"
         return None
+
+    def announce_report(self) -> None:
+        if fetching := self.how_to_fetch():
+            say(fetching)
+        say(f"\nReport: {(self.folder / 'report.html').absolute()}", "bold green")
 
     def _lock_path(self) -> Path:
         """Each command has its own local copy of a URI, so their lock is a file named after the URI."""

@@ -29,6 +29,7 @@ _LOW_DISK_GIB = 10
 # The second step samples with the first one's adapter. The rate is high, so that a sampler that ignores it stands out.
 _TRIAL = [
     "trainer={max_steps: 2, max_staleness: 0, warm_start_steps: 0, updates_per_step: 1, learning_rate: 0.001}",
+    "trainer.drop_flat_groups=false",  # A step without groups would compare no token.
     "data={flagged_only: false, allow_sample: true}",
     "validation={sources: 0, best_by: faithful_evasion}",
     "calibration.max_rows=32",
@@ -39,7 +40,7 @@ def doctor(config_name: str | None, overrides: Sequence[str], data: Sequence[str
     config = load_config(config_name, overrides)
     checks: dict[str, Callable[[], Iterator[str]]] = {
         "Libraries": _libraries,
-        "Cluster" if in_job() else "Machine": _cluster if in_job() else _machine,
+        "Cluster" if in_job() else "Machine": _cluster if in_job() else lambda: _machine(config),
         "Models": lambda: _models(config),
         "Training": lambda: _training(config, data),
     }
@@ -64,7 +65,7 @@ def _libraries() -> Iterator[str]:
     yield f"Python {platform.python_version()}, {', '.join(found)}."
 
 
-def _machine() -> Iterator[str]:
+def _machine(config: Config) -> Iterator[str]:
     free_gib = shutil.disk_usage(Path.cwd()).free / hardware.GIB
     yield f"{hardware.cores()} cores, {hardware.memory_gib():.0f} GiB of memory, {free_gib:.0f} GiB free on this disk."
     if free_gib < _LOW_DISK_GIB:
@@ -75,7 +76,7 @@ def _machine() -> Iterator[str]:
     yield from (f"A GPU with {card.free_gib:.0f} of {card.total_gib:.0f} GiB free." for card in cards)
     import torch
 
-    if not torch.cuda.is_available():
+    if config.device != "cpu" and not torch.cuda.is_available():
         raise UserError("nvidia-smi lists a GPU, but Torch cannot use it. Install a build of Torch for its driver.")
 
 
@@ -104,6 +105,8 @@ def _training(config: Config, data: Sequence[str]) -> Iterator[str]:
     plan = train.plan_run(config, inputs)
     yield from plan.describe()
     plan.check()
+    if is_here(preflight.policy_model(config)):
+        preflight.check_sources(config, inputs.sources)
     for warning in train.run_warnings(config, inputs) if data else ():
         warn(warning)
 

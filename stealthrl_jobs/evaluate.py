@@ -10,7 +10,8 @@ from stealthrl.config.schema import Config
 from stealthrl.data.reader import HELD_BACK
 from stealthrl.errors import UserError
 from stealthrl.evaluation.calibration import threshold_domains
-from stealthrl.evaluation.inputs import Inputs, count_overlap, read_inputs
+from stealthrl.evaluation.inputs import Inputs, read_inputs
+from stealthrl.evaluation.overlap import count_overlap
 from stealthrl.evaluation.score_file import read_scores
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Method, Table
 from stealthrl_jobs import preflight
@@ -125,6 +126,4 @@ def report(table: Table, config: Config, destination: Destination, about: dict[s
         say(note, "dim")
     for paragraph in results["finding"]:
         say(f"\n{paragraph}")
-    if fetching := destination.how_to_fetch():
-        say(fetching)
-    say(f"\nReport: {(destination.folder / 'report.html').absolute()}", "bold green")
+    destination.announce_report()

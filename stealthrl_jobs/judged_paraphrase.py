@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from typing import Any
 
 from reward_serving.specs import judge_spec
-from stealthrl.config.loading import load_config
 from stealthrl.data.cells import as_json
 from stealthrl.data.reader import read_data
 from stealthrl.errors import UserError
@@ -40,7 +39,7 @@ def paraphrase(
     check_resumable(destination)
     check_fit(policy.config, [policy], [judge_spec(policy.config)])
     policy = Policy(preflight.prepare(policy.config, [judge_spec(policy.config)], sources), policy.adapter)
-    check_judge(policy.config, [load_config(str(run_folder(run).config))] if run else [])
+    check_judge(policy.config, [run_folder(run).read_config()] if run else [])
 
     with destination.claimed() if destination else nullcontext():
         with Workbench(policy.config, destination) as bench:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reward_serving.specs import ScorerSpec, detector_spec, judge_spec, quality_spec, reward_scorers, semantic_spec
-from stealthrl.config.loading import load_config, named_detectors
+from stealthrl.config.loading import named_detectors
 from stealthrl.config.schema import Config
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.table import UNTOUCHED, Relation
@@ -41,7 +41,7 @@ class Lineup:
         loaded = [load_policy(run, request.config_name, request.overrides) for run in runs]
         loaded = loaded or [load_policy(None, request.config_name, request.overrides)]
         self.runs = dict(zip(method_names(runs), runs, strict=True))
-        self.trained = {name: load_config(str(run_folder(run).config)) for name, run in self.runs.items()}
+        self.trained = {name: run_folder(run).read_config() for name, run in self.runs.items()}
         self.config = _with_detectors(loaded[0].config, request.detectors, [policy.config for policy in loaded])
 
         policies = _policies(dict(zip(self.runs or ["policy"], loaded, strict=True)))

@@ -1,6 +1,5 @@
 """`stealthrl paraphrase`."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,7 +9,7 @@ from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_data
 from stealthrl.errors import UserError
-from stealthrl.files import append_rows, read_rows, write_atomically
+from stealthrl.files import append_rows, cut_rows, read_rows, write_atomically
 from stealthrl.records import Adapter, Prompt, Record
 from stealthrl.rewriting import rewrite
 from stealthrl.training.resume import check_same_policy
@@ -79,11 +78,10 @@ def _open(destination: Destination, config: Config, adapter: Adapter | None, rec
     rewrites.touch()
     write_atomically(stored, dump_config(config).encode())
     destination.publish()
-    found = list(read_rows(rewrites))
-    done = [row for row, _ in found]
+    done = [row for row, _ in read_rows(rewrites)]
     if [(row["id"], row["source"]) for row in done] != [(row.id, row.text) for row in records[: len(done)]]:
         raise UserError(f"Cannot resume with other data: {rewrites} holds rewrites of other texts.")
-    os.truncate(rewrites, found[-1][1] if found else 0)
+    cut_rows(rewrites)
     return done
 
 

@@ -72,12 +72,15 @@ def prepare(config: Config, scorers: Sequence[ScorerSpec], sources: Sequence[Rec
     """The checks that take seconds or downloads. Returns the config with its models pinned."""
     models = [policy_model(config), *scorer_models(scorers)]
     config = pin(config, models)
+    check_sources(config, sources)
+    download_here(ModelRef.of(model.name, config) for model in models)
+    return config
 
+
+def check_sources(config: Config, sources: Sequence[Record]) -> None:
     from stealthrl.models.chat import Chat
 
     Chat(config).check_sources(sources)
-    download_here(ModelRef.of(model.name, config) for model in models)
-    return config
 
 
 def training_warnings(config: Config, sources: Sequence[Record]) -> Iterator[str]:

@@ -3,15 +3,16 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 
 from reward_serving.specs import reward_scorers
 from stealthrl.calibration import Calibration, calibration_warnings, without_data
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
-from stealthrl.data.cells import Row, group_of, text_of
+from stealthrl.data.cells import Row, cell_word, group_of, text_of
 from stealthrl.data.reader import Place, Reading
 from stealthrl.errors import RunError, UserError
-from stealthrl.records import Pair, Record, Reward, Sample, ScoreFailure
+from stealthrl.records import Record, Reward, Sample, ScoreFailure
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import emit, warn
 from stealthrl_jobs.policies import run_config, run_folder
@@ -27,7 +28,7 @@ def reward(file: str, run: str | None, config_name: str | None, overrides: Seque
     specs = reward_scorers(config)
     if not specs:
         raise UserError("No term of the reward has both a weight and a scorer.")
-    rows = list(Reading(file, config.data).parsed(_row))
+    unscored = list(Reading(file, config.data).parsed(_sample))
     for warning in [*preflight.ignored_keys(config), *calibration_warnings(config, calibration)]:
         warn(warning)
     scorers = load_here(specs, config)
@@ -35,8 +36,8 @@ def reward(file: str, run: str | None, config_name: str | None, overrides: Seque
     from stealthrl.rewards.step_reward import step_rewards
 
     with redirect_stdout(sys.stderr):
-        scores = scorers.score([Pair(source.text, text) for source, text, _ in rows])
-    samples = [Sample(source, text, own, cut_off) for (source, text, cut_off), own in zip(rows, scores, strict=True)]
+        scores = scorers.score([sample.pair for sample in unscored])
+    samples = [replace(sample, scores=own) for sample, own in zip(unscored, scores, strict=True)]
     rewards = step_rewards(config, samples, calibration)
     for each in rewards:
         emit({"reward": each.total, "terms": each.terms} if isinstance(each, Reward) else {"reward": None, "terms": {}})
@@ -56,9 +57,10 @@ def _thresholds_that_hold(run: str, config: Config) -> Calibration:
     return {name: calibrated for name, calibrated in stored.items() if name in same}
 
 
-def _row(row: Row, place: Place) -> tuple[Record, str, bool]:
-    """A source, its rewrite, and whether that was cut off, which a row of a run's samples.jsonl says."""
+def _sample(row: Row, place: Place) -> Sample:
+    """A row of a run's samples.jsonl also gives its step, and says whether it was cut off."""
     if not (source := text_of(row, "source")).strip():
         raise ValueError("the source is empty")
     record = Record(str(place.number), source, group=group_of(row), origin=place.origin)
-    return record, text_of(row), row.get("finish_reason") == "length"
+    step, is_cut_off = cell_word(row.get("step")) or "", row.get("finish_reason") == "length"
+    return Sample(record, text_of(row), {}, is_cut_off, int(step) if step.isdecimal() else None)

@@ -14,10 +14,10 @@ from typing import Any
 from reward_serving.specs import ScorerSpec
 from reward_serving.user_code import is_installed, source_files
 from stealthrl.data.formats.choice import hub_set
-from stealthrl.data.formats.plain_text import visible_files
+from stealthrl.data.formats.plain_text import text_files, visible_files
 from stealthrl.data.public_sets import liang_sibling
 from stealthrl.errors import RunError, UserError, one_line
-from stealthrl.luggage import Luggage, locate
+from stealthrl.luggage import PIECE_BYTES, Luggage, locate
 from stealthrl.models.hub import ModelRef, model_files
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs.console import say
@@ -113,13 +113,24 @@ def _pack(
 def _pack_data(luggage: Luggage, name: str) -> None:
     hub = hub_set(name)
     local = hub["path"] if hub else name
-    if locate(local).is_dir():
-        luggage.add(local, visible_files(locate(local)))
+    if (folder := locate(local)).is_dir():
+        luggage.add(local, visible_files(folder) if hub else _small_texts(name, folder))
     elif locate(local).is_file():
         for file in filter(None, [local, liang_sibling(local)]):
             luggage.add(file)
     elif not hub:  # The head gets a set of the hub by itself.
         raise UserError(f"Cannot read {name}: no such file.")
+
+
+def _small_texts(name: str, folder: Path) -> list[Path]:
+    """Past the room of one upload, each file would take an upload of its own."""
+    files = [folder / path for path in text_files(name, folder)]
+    if sum(file.stat().st_size for file in files) > PIECE_BYTES:
+        raise UserError(
+            f"A folder of texts travels up to {PIECE_BYTES // 2**20} MiB, and {name} is larger. "
+            "Save what `stealthrl data` prints for it, and give that file."
+        )
+    return files
 
 
 async def _follow(client: Any, job: str) -> Any:

@@ -16,6 +16,7 @@ from stealthrl_jobs.console import say, warn
 from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.job import in_job
 from stealthrl_jobs.plan import Plan
+from stealthrl_jobs.preflight import without_rewrites
 from stealthrl_jobs.signals import signals_ignored
 from stealthrl_jobs.train import checked, inputs_from, plan_run, run_warnings
 
@@ -50,7 +51,7 @@ def sweep(request: SweepRequest) -> None:
         if run.saved_step() > run.config.trainer.max_steps:
             raise UserError(f"Run '{run.name}' is at step {run.saved_step()} already, which is past trainer.max_steps.")
 
-    plans = _check_arms(wanted, request, records)
+    plans = _check_arms(wanted, request, without_rewrites(records))
     if request.dry_run:
         _describe(wanted, folder, plans)
         return
@@ -142,9 +143,7 @@ def _run(wanted: Sweep, folder: SweepFolder, destination: Destination, plan: Pla
             destination.try_to_publish()  # Before the report: a stopped job may have only seconds left.
             say(write_report(folder, wanted, failures)["finding"])
             destination.publish()
-        if how_to_fetch := destination.how_to_fetch():
-            say(how_to_fetch)
-        say(f"Report: {folder.report}", "bold green")
+        destination.announce_report()
     if failures:
         name, reason = next(iter(failures.items()))
         raise RunError(f"{len(failures)} of {len(runs)} runs failed, the first being '{name}'. {reason}\n{to_go_on}")

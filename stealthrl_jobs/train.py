@@ -111,5 +111,6 @@ def _run(plan: Plan, state: TrainingState | None, destination: Destination, star
         elif isinstance(error, UserError):
             destination.abandon()
         raise
-    say(destination.how_to_fetch() or f"The adapter is in {folder.policy_files()[-1].parent}.")
-    say(f"Report: {folder.report.absolute()}", "bold green")
+    if not destination.how_to_fetch():
+        say(f"The adapter is in {folder.policy_files()[-1].parent}.")
+    destination.announce_report()

@@ -4,7 +4,7 @@ import pytest
 
 from stealthrl.config.loading import load_config
 from stealthrl.data.cells import method_of
-from stealthrl.data.reader import read_records
+from stealthrl.data.reader import read_data, read_records
 from stealthrl.data.writer import record_line, record_row
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import inputs_of
@@ -207,3 +207,23 @@ def test_real_public_files(corpus, tmp_path, name, labels, documents):
     assert {method_of(record.columns) for record in records} == {"none"}
     written = save(tmp_path, "again.jsonl", b"".join(map(record_line, records)))
     assert read(written) == read_records(str(written)) == records
+
+
+@pytest.mark.parametrize("empty", ["None", "null", "n/a", "NA"])
+def test_a_word_for_nothing_is_no_group_and_no_method(tmp_path, empty):
+    rows = [{"text": "a", "group": empty, "method": empty}]
+    assert told(of(tmp_path, rows), "group", "method") == [(None, None)]
+    assert told(of(tmp_path, rows, f"groups={{'{empty}': native}}"), "group") == [("native",)]
+
+
+def test_a_file_is_read_once_and_found_in_the_settings_by_any_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = str(save(tmp_path, "a.jsonl", json_lines([{"text": "a"}])))
+    data = load_config(None, ["data.files={a.jsonl: {group: esl}}"]).data
+    assert told(read_data([path, path], data), "group") == [("esl",)]
+
+
+def test_a_stored_document_that_equals_its_id_stays(tmp_path):
+    records = of(tmp_path, [{"id": 7, "text": "a", "document": 7}, {"id": 8, "text": "b", "document": 7}])
+    stored = save(tmp_path, "stored.jsonl", b"".join(map(record_line, records)))
+    assert told(read_records(str(stored)), "document") == [("7",), ("7",)]

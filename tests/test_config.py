@@ -74,6 +74,8 @@ def test_yaml_as_people_type_and_save_it(tmp_path, encoding):
         ("trainer: {max_steps: true}", "integer"),
         ("trainer: {learning_rate: nan}", "'trainer.learning_rate' .* finite"),
         ("trainer: {learning_rate: [[5, 1], [9, 0]]}", "rise from 0"),
+        ("reward: {floor: [[0, 0], [9, -1]]}", "'reward.floor.1.1' cannot be '-1'"),
+        ("trainer: {scale_advantages: group}", "'trainer.scale_advantages' .* true, false or 'step'"),
         ("trainer: 3", "must hold keys"),
         ("rollout: {prompt: Reword it}", "must hold {text}"),
         ("rollout: {prompt: {text}}", "needs quotes"),

@@ -137,6 +137,16 @@ def test_calibration_rows_of_a_tested_document_are_left_out(tmp_path):
         evaluate(EvaluationRequest(scores=same, calibration=same, out=str(tmp_path / "c")))
 
 
+def test_row_numbers_that_the_data_command_printed_are_no_shared_documents(tmp_path):
+    printed = [
+        {"id": str(n), "document": str(n), "text": f"Text {n}", "label": "human", "generator": None, "method": None}
+        for n in range(1, 101)
+    ]
+    calibration = [row | {"text": f"Other {n}", "score": n} for n, row in enumerate(printed)]
+    results = evaluate_scores(tmp_path, [row | {"score": 0.5} for row in printed], calibration)
+    assert results["results"][0]["threshold_count"]["0.05"] == 100
+
+
 def test_a_copy_of_the_tested_rows_does_not_pass_for_calibration(tmp_path):
     assert said(evaluate_scores(tmp_path / "a", HUNDRED, HUNDRED), "100 calibration rows have the id and the score")
     assert not said(evaluate_scores(tmp_path / "b", scored("human", [1, 7]), HUNDRED), "have the id and the score")

@@ -5,10 +5,12 @@ import pytest
 from benchmarks.reward_orderings import FAITHFUL, cases, text_scorers, worst_case_rewards
 from stealthrl.calibration import Calibrated
 from stealthrl.config.loading import load_config
+from stealthrl.data.reader import Place
 from stealthrl.records import Record, Sample
 from stealthrl.rewards.facts import affirmations, names_missing, numbers_missing, opening_names_missing
 from stealthrl.rewards.form import blemishes
 from stealthrl.rewards.step_reward import step_rewards
+from stealthrl_jobs.reward import _sample
 
 SOURCE = "The council of Leeds voted on Monday to build 40 new homes, which will open to families in the spring."
 REWRITE = "On Monday, the Leeds council approved 40 new houses, and families can move into them in spring."
@@ -21,8 +23,8 @@ def reward(text=REWRITE, score=1.0, cut_off=False, config=CONFIG, perplexity=30,
         "semantic": {"bertscore": 0.9, "entailment": 0.99} | semantic,
         "quality": {"perplexity": perplexity, "source_perplexity": 30, "flesch": 60},
     }
-    sample = Sample(Record("1", SOURCE), text, scores, cut_off)
-    return step_rewards(config, [sample], {"python:some:detector": Calibrated(1.0, None, "data")}, step)[0]
+    sample = Sample(Record("1", SOURCE), text, scores, cut_off, step)
+    return step_rewards(config, [sample], {"python:some:detector": Calibrated(1.0, None, "data")})[0]
 
 
 def test_worked_values():
@@ -155,3 +157,8 @@ def test_with_real_models_no_bad_rewrite_beats_a_faithful_one_that_is_caught():
         assert rewards.pop("faithful, not caught") > rewards["faithful"]
         bad = {kind: total for kind, total in rewards.items() if kind not in FAITHFUL}
         assert len(bad) == 14 and {kind for kind, total in bad.items() if total >= rewards["faithful"]} == set()
+
+
+@pytest.mark.parametrize(("cell", "step"), [(3, 3), ("3", 3), (3.0, 3), ("final", None), (None, None)])
+def test_a_row_to_explain_gives_its_step(cell, step):
+    assert _sample({"source": SOURCE, "text": REWRITE, "step": cell}, Place(1, "")).step == step

@@ -13,7 +13,7 @@ from stealthrl_jobs.cli import app
 from stealthrl_jobs.doctor import agreement
 from stealthrl_jobs.submit import _pack_data
 from tests import tiny
-from tests.commands import light, rows
+from tests.commands import Command, light, rows
 from tests.saved_files import WAYS, read, save
 from tests.test_prepare import prose
 
@@ -50,6 +50,7 @@ def test_prepare_writes_sets_that_are_read_back(tmp_path):
 def test_a_folder_and_a_sibling_file_travel_with_a_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save(tmp_path, "texts/ai/a.txt", "One.")
+    save(tmp_path, "texts/grades.xlsx", "Not for the cluster.")
     save(tmp_path, "liang/data.json", '[{"document": "Two."}]')
     save(tmp_path, "liang/name.json", '{"kind": "Human-Written"}')
     luggage, names = Luggage(tmp_path), ("texts", "liang/data.json")
@@ -57,6 +58,14 @@ def test_a_folder_and_a_sibling_file_travel_with_a_job(tmp_path, monkeypatch):
         _pack_data(luggage, name)
     monkeypatch.chdir(luggage.working_dir)
     assert [(row.text, row.label) for name in names for row in read(name)] == [("One.", "ai"), ("Two.", "human")]
+    assert not list(luggage.working_dir.rglob("grades.xlsx"))
+
+
+def test_a_folder_that_is_too_large_to_travel_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("stealthrl_jobs.submit.PIECE_BYTES", 3)
+    save(tmp_path, "texts/a.txt", "Four")
+    with pytest.raises(UserError, match="Save what `stealthrl data` prints"):
+        _pack_data(Luggage(tmp_path), str(tmp_path / "texts"))
 
 
 def test_version():
@@ -71,10 +80,11 @@ def test_every_command_has_an_example_that_uses_its_own_options():
         assert set(re.findall(r"--[\w-]+", example)) <= {option for each in command.params for option in each.opts}
 
 
-def test_doctor_needs_nothing_heavy_and_names_every_problem(policy):
+def test_doctor_names_every_problem(policy):
     settings = [*tiny.settings(policy), tiny.ONLY_CUSTOM, "reward.custom=examples.keep_length:reward"]
-    said = light("doctor", settings=settings).finish().stderr
+    said = Command("doctor", settings=settings).finish().stderr
     assert f"{policy}: ready" in said and "No problem was found" in said
+    assert "No room" in Command("doctor", settings=[*settings, "rollout.max_prompt_tokens=2"]).finish(2).stderr
     said = light("doctor", "--data", "absent.csv", settings=["model.name=nobody/no-such-model"]).finish(2).stderr
     assert "Model 'nobody/no-such-model' is not" in said and "Cannot read absent.csv" in said
 

@@ -1,16 +1,19 @@
 """What an evaluation settles before it loads anything."""
 
+import gzip
 import math
 
 import pytest
 
 from reward_serving.specs import judge_spec, reward_scorers
+from stealthrl.config.data import DataConfig
 from stealthrl.config.loading import load_config
 from stealthrl.config.scoring import DetectorConfig
 from stealthrl.data.reader import HELD_BACK, SAMPLE, read_records
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import count_overlap, read_inputs
+from stealthrl.evaluation.inputs import read_inputs
 from stealthrl.evaluation.kept import Kept
+from stealthrl.evaluation.overlap import count_overlap
 from stealthrl.records import Record
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import preflight
@@ -131,13 +134,19 @@ DATA = [
 def inputs(tmp_path, data=DATA, rewrites=None, calibration=None):
     files = [write(tmp_path / "theirs.jsonl", rewrites)] if rewrites else []
     calibration = calibration and write(tmp_path / "calibration.jsonl", calibration)
-    return read_inputs([write(tmp_path / "data.jsonl", data)], calibration, files, [], None)
+    return read_inputs([write(tmp_path / "data.jsonl", data)], calibration, files, [], DataConfig())
 
 
 def test_rewrites_from_elsewhere_find_their_sources(tmp_path):
     rewrites = [{"id": "1", "text": "A"}, {"source": "Second.", "text": "B"}, {"id": 2, "text": "C", "method": "m"}]
     found = inputs(tmp_path, [*DATA, {"id": 1, "text": "D", "method": "inline"}], rewrites)
     assert found.rewrites == {"inline": {0: "D"}, "theirs": {0: "A", 2: "B"}, "m": {2: "C"}}
+    packed = tmp_path / "packed.jsonl.gz"
+    packed.write_bytes(gzip.compress(b'{"id": 1, "text": "A"}'))
+    assert (
+        list(read_inputs([str(tmp_path / "data.jsonl")], None, [str(packed)], [], DataConfig()).rewrites)[-1]
+        == "packed"
+    )
     of_a_corpus = [row | {"source": "reddit"} for row in (*DATA, {"id": 2, "text": "E", "method": "m"})]
     assert inputs(tmp_path, of_a_corpus).rewrites == {"m": {2: "E"}}
 

@@ -46,7 +46,7 @@ def test_each_step_samples_with_exactly_one_version(policy, staleness, versions)
 def test_samples_that_are_drawn_ahead_get_the_reward_of_their_own_step(policy, monkeypatch):
     monkeypatch.setattr(loop, "step_rewards", spy := Mock(wraps=step_rewards))
     results = LocalParts(tiny.config(policy, "trainer.max_steps=3", "trainer.max_staleness=2"), share_of_e).train()
-    rewarded = {step: [sample.text for sample in samples] for (_, samples, _, step), _ in spy.call_args_list}
+    rewarded = {samples[0].step: [sample.text for sample in samples] for (_, samples, _), _ in spy.call_args_list}
     assert rewarded == {
         result.state.step: [each.text for judged in result.groups for each in judged.group.completions]
         for result in results

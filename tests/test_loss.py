@@ -45,7 +45,7 @@ def test_clip_and_cap(ratio, advantage, value, slope):
 def test_loss_is_a_share_of_the_steps_mean():
     policy = torch.tensor([0.9, 0.1]).log()
     targets = Targets(policy, torch.tensor([0.9, 0.5]).log(), advantages=torch.tensor([1.0, 2.0]))
-    loss, metrics = grpo_loss(policy, targets, TrainerConfig(), kl_beta=0.5, step_tokens=10)
+    loss, metrics = grpo_loss(policy, targets, TrainerConfig(), kl_beta=0.5, update_tokens=10)
     kl = 5 - 1.609438 - 1
     assert loss.item() == pytest.approx((0.5 * kl - 3) / 10)
     assert metrics == pytest.approx({"loss": loss.item(), "kl": kl / 10, "logprob_mismatch": 0, "clipped_share": 0})
@@ -54,6 +54,6 @@ def test_loss_is_a_share_of_the_steps_mean():
 def test_far_apart_logprobs_stay_finite():
     policy = torch.tensor([-200.0, 0.0, 0.0], requires_grad=True)
     targets = Targets(torch.tensor([0.0, -200, -200]), torch.tensor([0.0, -200, 0]), torch.tensor([1.0, -1, 0]))
-    loss, _ = grpo_loss(policy, targets, TrainerConfig(), kl_beta=0.001, step_tokens=3)
+    loss, _ = grpo_loss(policy, targets, TrainerConfig(), kl_beta=0.001, update_tokens=3)
     loss.backward()
     assert loss.isfinite() and policy.grad.isfinite().all()

@@ -37,7 +37,7 @@ def test_parts_are_runs_of_whole_sentences():
 
 
 def test_a_text_that_fits_stays_whole():
-    assert texts(f"{DOZEN}\n\n{DOZEN}", 24) == texts(f"{DOZEN}\n\n{DOZEN}", None) == [f"{DOZEN}\n\n{DOZEN}"]
+    assert texts(f"{DOZEN}\n\n{DOZEN}", 24) == [f"{DOZEN}\n\n{DOZEN}"]
 
 
 def test_a_wrapped_line_ends_no_part():

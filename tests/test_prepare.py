@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -8,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from stealthrl.config.data import PrepareConfig
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import count_overlap
+from stealthrl.evaluation.overlap import count_overlap
 from stealthrl.preparation.passages import passages_of
 from stealthrl.preparation.sets import Preparation
 from stealthrl.records import Record
@@ -106,3 +107,11 @@ def test_a_stray_group_is_named_as_the_cause():
 def test_rows_that_share_an_id_stay_together():
     rows = [Record(str(n // 2), prose(n, [70]), "human", columns={"id": n // 2}) for n in range(80)]
     assert all(len(own) == 2 * len({row.columns["passage_of"] for row in own}) for own in prepared(rows).sets.values())
+
+
+def test_sets_from_other_files_share_no_document_for_having_the_same_row_numbers():
+    first, second = (
+        prepared([replace(row, columns={"id": row.id}) for row in rows], match_lengths=False).sets["train"]
+        for rows in (ROWS[:20], ROWS[400:420])
+    )
+    assert first and not count_overlap(first, second)

@@ -220,6 +220,11 @@ def test_resuming_gives_the_same_weights_and_refuses_another_recipe(tmp_path, cl
     with pytest.raises(UserError, match="another training set and seed"):
         folder.open(base, whole.signs, rows[1:], CONFIG.model_copy(update={"seed": 1}))
 
+    recipe = json.loads((tmp_path / "recipe.json").read_text())
+    del recipe["harden.mistyped_rows"]
+    (tmp_path / "recipe.json").write_text(json.dumps(recipe))
+    assert folder.open(base, whole.signs, rows, load_config(None, ["harden.mistyped_rows=0"], CONFIG.model_dump()))[0]
+
 
 def test_thresholds_are_given_as_probabilities_too_and_for_the_worst_group(tmp_path):
     rows = [row(n, "human", "esl" if n >= 80 else "native") for n in range(100)]

@@ -9,8 +9,10 @@ import typer
 
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
-from stealthrl.data.reader import SAMPLE, read_data, read_records
-from stealthrl.data.sources import PromptSchedule, select_sources
+from stealthrl.data.parts import in_parts
+from stealthrl.data.reader import read_data
+from stealthrl.data.sources import PromptSchedule
+from stealthrl_jobs.train import inputs_from
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -21,8 +23,10 @@ Data = Annotated[str | None, typer.Option("--data")]
 
 def load_work(preset: str, settings: list[str] | None, data: str | None) -> tuple[Config, PromptSchedule]:
     config = load_config(preset, settings or [])
-    records = read_data([data], config.data) if data else read_records(SAMPLE)
-    return config, PromptSchedule(select_sources(records, config.data.human_sources), config)
+    if any(isinstance(each, list) for each in (config.trainer.learning_rate, config.trainer.kl_beta)):
+        raise typer.BadParameter("The benchmark takes a number for trainer.learning_rate and trainer.kl_beta.")
+    sources = inputs_from(config, read_data([data] if data else [], config.data)).sources
+    return config, PromptSchedule([part for source in sources for part in in_parts(source, config.rollout)], config)
 
 
 def log_step(out: Path, **metrics: float) -> None:

@@ -45,7 +45,7 @@ def validate(values: dict[str, Any]) -> Config:
     try:
         return Config.model_validate(values)
     except ValidationError as error:
-        raise UserError(_explain(error.errors()[0])) from None
+        raise UserError(_explain(_most_telling(error.errors()))) from None
 
 
 def named_detectors(config: Config, names: Iterable[str]) -> list[DetectorConfig]:
@@ -99,9 +99,19 @@ def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _most_telling(errors: list[ErrorDetails]) -> ErrorDetails:
+    """Each member of a union has an error. That a list is no number says less than what is wrong within it."""
+    first = errors[0]
+    if first["loc"][-1:] == ("constrained-float",) and isinstance(first["input"], list):
+        return errors[1]
+    if first["loc"][-1:] == ("bool",) and first["type"] != "extra_forbidden":
+        return errors[1] | {"msg": errors[1]["msg"].replace("should be", "should be true, false or")}
+    return first
+
+
 def _explain(error: ErrorDetails) -> str:
     # Pydantic also names the member of a union that it tried, as in `constrained-float`.
-    parts = [str(part) for part in error["loc"] if not str(part).startswith(("constrained-", "list["))]
+    parts = [str(part) for part in error["loc"] if not str(part).startswith(("constrained-", "list[", "literal["))]
     key = ".".join(parts)
     if error["type"] == "extra_forbidden":
         return f"Unknown config key '{key}'. {_suggest_key(key, parts[-1])}"

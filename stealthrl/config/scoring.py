@@ -15,8 +15,7 @@ from pydantic import (
 )
 
 from stealthrl.config.detectors import BUILT_IN, BuiltIn
-from stealthrl.config.policy import Dtype
-from stealthrl.config.policy import Schedule
+from stealthrl.config.policy import Dtype, Schedule
 from stealthrl.config.section import Section
 from stealthrl.errors import suggest
 

@@ -35,7 +35,7 @@ def cell_word(value: Any) -> str | None:
 
 def method_of(row: Row) -> str:
     name = cell_text(row.get("method"))
-    return UNTOUCHED if name is None or name.lower() == UNTOUCHED else name
+    return UNTOUCHED if name is None or name.lower() in NO_VALUE else name
 
 
 def is_untouched(row: Record) -> bool:

@@ -108,7 +108,8 @@ class Columns:
         raise ValueError(f"'label' must be 'human' or 'ai', not {reprlib.repr(word)}. {_SETTLE}")
 
     def _group(self, row: Row, layout: _Layout) -> Any:
-        if (word := cell_word(row.get("group"))) is None:
+        word = cell_word(row.get("group"))
+        if word is None or (word in NO_VALUE and word not in self._meanings["group"]):
             return self._from_flags("group", row, layout) or self._settings.group
         return self._meaning("group", word) or row["group"]
 

@@ -37,9 +37,9 @@ def parts_for(text: str, rollout: RolloutConfig) -> list[Part]:
     return parts_of(text, max(min(rollout.max_new_tokens, rollout.max_prompt_tokens) // 2, 2 * MIN_WORDS), window)
 
 
-def parts_of(text: str, max_words: int | None, longest_sentence: int | None = None) -> list[Part]:
+def parts_of(text: str, max_words: int, longest_sentence: int | None = None) -> list[Part]:
     """No part crosses a long paragraph's end. Only a sentence over `longest_sentence` is cut, between words."""
-    if max_words is None or len(text.split()) <= max_words:
+    if len(text.split()) <= max_words:
         return [Part(text)]
     parts, gap = [], ""
     paragraphs = _paragraphs(text.strip())

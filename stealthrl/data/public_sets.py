@@ -51,7 +51,7 @@ def public_set(columns: Collection[str], file: str, text_was: str | None) -> Pub
 
 def liang_sibling(file: str) -> str | None:
     """The file beside a data.json that says who wrote its texts."""
-    sibling = str(Path(file).with_name("name.json")) if Path(file).name == "data.json" else None
+    sibling = str(Path(file).with_name("name.json")) if Path(file).name in ("data.json", "data.json.gz") else None
     return sibling if sibling and locate(sibling).is_file() else None
 
 

@@ -12,7 +12,7 @@ from stealthrl.data.formats.json_text import json_lines
 from stealthrl.data.formats.sheet import note
 from stealthrl.data.formats.streams import as_text, lines_of, opened
 from stealthrl.errors import UserError
-from stealthrl.luggage import STANDARD_INPUT, locate
+from stealthrl.luggage import STANDARD_INPUT, expand_home, locate
 from stealthrl.records import Record
 
 SAMPLE = str(Path(__file__).with_name("sample.jsonl"))
@@ -57,7 +57,7 @@ class Reading:
                 try:
                     if isinstance(found, ValueError):
                         raise found
-                    made = [parse(row, place) for row in self.columns.rows(found)]
+                    made = [parse(_without_stand_in(row), place) for row in self.columns.rows(found)]
                 except ValueError as error:
                     self._skip(f"{origin}: {error}.", is_first=not count)
                 else:
@@ -80,7 +80,7 @@ class Reading:
 
 
 def read_data(names: Iterable[str], data: DataConfig) -> list[Record]:
-    return [record for name in names for record in Reading(name, data).records()]
+    return [record for name in dict.fromkeys(names) for record in Reading(name, data).records()]
 
 
 def read_records(name: str, encoding: str | None = None) -> list[Record]:
@@ -102,16 +102,21 @@ def read_records(name: str, encoding: str | None = None) -> list[Record]:
 
 def _settings_for(name: str, data: DataConfig) -> FileConfig:
     for absent in (key for key in data.files if not (hub_set(key) or locate(key).exists())):
-        note(f"data.files names {absent}, and there is no such file. Name it as in the command.")
-    if (found := next((own for key, own in data.files.items() if Path(key) == Path(name)), None)) is None:
+        note(f"data.files names {absent}, and there is no such file.")
+    by_path = {expand_home(key).absolute(): own for key, own in data.files.items()}
+    if (found := by_path.get(expand_home(name).absolute())) is None:
         return data
     return data.model_copy(update=found.model_dump(exclude_defaults=True))
+
+
+def _without_stand_in(row: Row) -> Row:
+    """`stealthrl data` prints a row's number where it has no document. That number in another file is another one."""
+    is_printed = list(row)[:3] == ["id", "document", "text"] and {"generator", "method"} <= row.keys()
+    number = cell_text(row.get("id")) or ""
+    return {**row, "document": None} if is_printed and number.isdigit() and row["document"] == number else row
 
 
 def _record(row: Row, place: Place) -> Record:
     text, columns = text_of(row), {key: value for key, value in row.items() if key != "text"}
     identifier = cell_text(row.get("id")) or str(place.number)
-    if identifier.isdigit() and row.get("document") == identifier and list(row)[:3] == ["id", "document", "text"]:
-        # So `stealthrl data` prints a row that has no name. The same number in another file is another document.
-        columns["document"] = None if {"generator", "method"} <= columns.keys() else identifier
     return Record(identifier, text, label_of(row), group_of(row), place.origin, columns)

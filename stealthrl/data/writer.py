@@ -1,6 +1,7 @@
 """Records as JSON Lines in our own form, which the reader gives back unchanged."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from stealthrl.data.cells import as_json, cell_text, is_untouched, method_of
@@ -22,5 +23,6 @@ def record_row(record: Record) -> dict[str, Any]:
     return ours | {key: as_json(value) for key, value in columns.items() if key not in ours}
 
 
-def record_line(record: Record) -> bytes:
-    return f"{json.dumps(record_row(record))}\n".encode()
+def record_line(record: Record, keys: Iterable[str] | None = None, **more: object) -> bytes:
+    row = record_row(record)
+    return f"{json.dumps({key: row[key] for key in keys or row} | more)}\n".encode()

@@ -9,13 +9,12 @@ from stealthrl.config.data import DataConfig
 from stealthrl.data.cells import NEEDS_LABEL, Row, cell_text, is_untouched, method_of, text_of
 from stealthrl.data.reader import HELD_BACK, read_data, read_records
 from stealthrl.errors import UserError
+from stealthrl.evaluation.overlap import document_of, gist
 from stealthrl.evaluation.table import UNTOUCHED, Texts, TextsBuilder
-from stealthrl.evaluation.wording import runs_of_words, words
+from stealthrl.luggage import STANDARD_INPUT
 from stealthrl.records import Record
 
 SHARED_WITH_TEST = "calibration rows share a document or a text with the human test rows, and are left out."
-
-OVERLAP_WORDS = 12
 
 
 @dataclass(frozen=True)
@@ -39,24 +38,24 @@ def read_inputs(
     calibration: str | None,
     rewrite_files: Sequence[str],
     by: Sequence[str],
-    settings: DataConfig | None,
+    settings: DataConfig,
 ) -> Inputs:
     rows = read_files(data, settings)
     from_files = [
-        (cell_text(record.columns.get("method")) or Path(name).stem, record)
+        (cell_text(record.columns.get("method")) or _method_named_after(name), record)
         for name in dict.fromkeys(rewrite_files)
         for record in read_files([name], settings)
     ]
     return inputs_of(rows, by, (calibration, read_files([calibration], settings)) if calibration else None, from_files)
 
 
-def read_files(names: Sequence[str], settings: DataConfig | None) -> list[Record]:
+def _method_named_after(file: str) -> str:
+    return "rewrites" if file == STANDARD_INPUT else Path(file.removesuffix(".gz")).stem
+
+
+def read_files(names: Sequence[str], settings: DataConfig) -> list[Record]:
     """The bundled texts are in our own form, whatever the user's are in."""
-    return (
-        read_records(HELD_BACK)
-        if list(names) == [HELD_BACK]
-        else read_data(dict.fromkeys(names), settings or DataConfig())
-    )
+    return read_records(HELD_BACK, "utf-8") if list(names) == [HELD_BACK] else read_data(names, settings)
 
 
 def inputs_of(
@@ -82,28 +81,10 @@ def inputs_of(
     for row, record in enumerate(records):
         own = cell_text(record.columns.get("id")) if row < tested else None
         # A text that stands twice is one document, so that it cannot both set a threshold and test it.
-        document = documents.setdefault(gist(record.text), _document(record) or own or gist(record.text))
+        document = documents.setdefault(gist(record.text), document_of(record) or own or gist(record.text))
         builder.add(record.id, record.label == "ai", in_data=row < tested)
         builder.describe(row, document, record.text, record.columns)
     return Inputs(records, builder.build(), rewrites, notes)
-
-
-def count_overlap(tested: Sequence[Record], trained_on: Sequence[Record]) -> int:
-    return len(overlapping(tested, trained_on))
-
-
-def overlapping(rows: Sequence[Record], others: Sequence[Record]) -> set[int]:
-    """The rows that share their document, their words or a long run of words with one of the others."""
-    rows_by_mark: dict[object, list[int]] = defaultdict(list)
-    for row, record in enumerate(rows):
-        for mark in _marks(record):
-            rows_by_mark[mark].append(row)
-    return {row for record in others for mark in _marks(record) for row in rows_by_mark.pop(mark, ())}
-
-
-def _marks(record: Record) -> set[object]:
-    document = [("document", name)] if (name := _document(record)) else []
-    return {gist(record.text), *document, *map(hash, runs_of_words(record.text, OVERLAP_WORDS))}
 
 
 def _labelled(records: list[Record]) -> list[Record]:
@@ -117,8 +98,8 @@ def _calibration_rows(name: str, given: Sequence[Record], tested: list[Record]) 
     if not (humans := [record for record in rows if record.label == "human"]):
         raise UserError(f"{name} has no untouched human row to calibrate on.")
     test_humans = [record for record in tested if record.label == "human"]
-    texts, documents = {gist(row.text) for row in test_humans}, set(map(_document, test_humans)) - {None}
-    if not (own := [row for row in humans if gist(row.text) not in texts and _document(row) not in documents]):
+    texts, documents = {gist(row.text) for row in test_humans}, set(map(document_of, test_humans)) - {None}
+    if not (own := [row for row in humans if gist(row.text) not in texts and document_of(row) not in documents]):
         raise UserError(
             f"Every human row of {name} shares a document or a text with the tested rows. "
             "Without --calibration, those are split by document."
@@ -146,7 +127,7 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
         if has_source and not same_text:
             raise UserError(f"{rewrite.origin}: its 'source' is not among the tested texts.")
         rows = [row for row in same_text if row in same_id] or same_text or same_id
-        if not rows and "attack" in rewrite.columns and _document(rewrite):
+        if not rows and "attack" in rewrite.columns and document_of(rewrite):
             rows = rows_by_making[_making(rewrite)]
         if not rows:
             raise UserError(f"{rewrite.origin}: this rewrite has neither the 'id' nor the 'source' of a tested text.")
@@ -154,7 +135,7 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
         if not sources or rewrite.label == "human":
             of_humans += 1
         elif len({records[row].text for row in sources}) > 1:
-            raise UserError(f"{rewrite.origin}: several AI texts have the id '{rewrite.id}'.")
+            raise UserError(f"{rewrite.origin}: several AI texts have the id '{named}'.")
         elif (free := next((row for row in sources if row not in matched[method]), None)) is None:
             raise UserError(f"{rewrite.origin}: its source has a rewrite by '{method}' already.")
         else:
@@ -169,11 +150,3 @@ def source_id(row: Row) -> str | None:
 def _making(record: Record) -> tuple[str | None, ...]:
     """What an attacked row of RAID shares with its source alone, for an extract that lacks `adv_source_id`."""
     return tuple(cell_text(record.columns.get(key)) for key in ("document", "model", "decoding", "repetition_penalty"))
-
-
-def _document(record: Record) -> str | None:
-    return cell_text(record.columns.get("document"))
-
-
-def gist(text: str) -> str:
-    return " ".join(words(text))

@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stealthrl.files import append_rows, read_rows
+from stealthrl.files import append_rows, cut_rows, read_rows
 
 
 def key_of(*parts: object) -> str:
@@ -22,11 +21,8 @@ class Kept:
         self.values: dict[str, Any] = {}
         if path:
             path.parent.mkdir(exist_ok=True)
-            path.touch()
-            whole = 0
-            for row, end in read_rows(path):
-                self.values[row["key"]], whole = row["value"], end
-            os.truncate(path, whole)
+            cut_rows(path)
+            self.values = {row["key"]: row["value"] for row, _ in read_rows(path)}
 
     def add(self, values: Mapping[str, Any]) -> None:
         if self._path:

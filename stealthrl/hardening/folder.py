@@ -1,7 +1,6 @@
 """The files of one fine-tuning."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from stealthrl.config.schema import Config
 from stealthrl.data.cells import is_untouched
 from stealthrl.errors import UserError
 from stealthrl.evaluation.kept import key_of
-from stealthrl.files import append_rows, read_rows, write_atomically
+from stealthrl.files import append_rows, cut_rows, read_rows, write_atomically
 from stealthrl.hardening.tuning import Step
 from stealthrl.models.hub import ModelRef
 from stealthrl.records import LearnerState, Record
@@ -46,13 +45,12 @@ class TuningFolder:
             write_atomically(self._recipe, json.dumps(recipe, indent=1).encode())
             write_atomically(self._metrics, b"")
             return None, []
-        stored = json.loads(self._recipe.read_bytes())
+        stored = {"harden.mistyped_rows": 0.0} | json.loads(self._recipe.read_bytes())  # A recipe may lack that key.
         if changed := [key for key, value in recipe.items() if stored.get(key) != value]:
             raise UserError(f"Cannot resume {self.path} with another {' and '.join(changed)}. Choose another --out.")
         state = load_checkpoint(checkpoints[-1])
-        logged = [(row, end) for row, end in read_rows(self._metrics) if row["step"] <= state.step]
-        os.truncate(self._metrics, logged[-1][1])
-        return state.learner, [row for row, _ in logged]
+        cut_rows(self._metrics, lambda row: row["step"] <= state.step)
+        return state.learner, [row for row, _ in read_rows(self._metrics)]
 
     def record(self, state: LearnerState, step: Step) -> None:
         append_rows(self._metrics, [step])

@@ -10,7 +10,7 @@ from typing import Any
 
 from stealthrl.config.schema import Config
 from stealthrl.data.cells import cell_text, is_untouched
-from stealthrl.data.writer import record_row
+from stealthrl.data.writer import record_line
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.finding import with_range
 from stealthrl.evaluation.outputs import plain, write_outputs
@@ -40,12 +40,8 @@ class Provenance:
 
 
 def write_rows(path: Path, rows: Sequence[Record], weights: Sequence[float] | None = None) -> None:
-    def line(index: int, row: Record) -> bytes:
-        fields = record_row(row)
-        kept = {key: fields[key] for key in _COLUMNS}
-        return f"{json.dumps(kept | ({'weight': weights[index]} if weights else {}))}\n".encode()
-
-    write_atomically(path, (line(index, row) for index, row in enumerate(rows)))
+    more = [{"weight": weight} for weight in weights] if weights else [{}] * len(rows)
+    write_atomically(path, (record_line(row, _COLUMNS, **own) for row, own in zip(rows, more, strict=True)))
 
 
 def write_thresholds(folder: Path, thresholds: Mapping[str, Any]) -> None:

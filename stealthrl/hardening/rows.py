@@ -10,7 +10,8 @@ from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.calibration import TARGETS
-from stealthrl.evaluation.inputs import gist, overlapping, source_id
+from stealthrl.evaluation.inputs import source_id
+from stealthrl.evaluation.overlap import gist, overlapping
 from stealthrl.records import Record
 
 MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])

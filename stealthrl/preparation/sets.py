@@ -10,7 +10,7 @@ from stealthrl.data.cells import NEEDS_LABEL, cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import OVERLAP_WORDS, gist, overlapping
+from stealthrl.evaluation.overlap import OVERLAP_WORDS, document_of, gist, overlapping
 from stealthrl.evaluation.wording import runs_of_words
 from stealthrl.preparation.matching import matched
 from stealthrl.preparation.passages import passages_of
@@ -28,6 +28,7 @@ class Preparation:
         self._settings, self._seed = settings, seed
         self.texts = 0
         self.left_out = Counter[str]()
+        self._set_by_document: dict[str, str] = {}
         passages = self._without_borrowed(self._distinct(self._passages(self._whole_texts(records))))
         sizes = Counter(row.group for row in passages if row.label == "human" and row.group)
         groups, unmatched = sorted(sizes), "passages have no match in length"
@@ -37,7 +38,7 @@ class Preparation:
         has_both_labels = len({row.label for row in passages}) > 1
         self.sets: dict[str, list[Record]] = {}
         for name in (TEST, CALIBRATION, TRAINING):
-            own = shuffled(row for row in passages if self._set_of(row) == name)
+            own = shuffled(row for row in passages if self._set_by_document[row.columns["document"]] == name)
             shared = overlapping(own, [row for earlier in self.sets.values() for row in earlier])
             own = self._keep(own, _without(own, shared), "passages share 12 words with one in another set")
             if settings.match_lengths:
@@ -57,10 +58,12 @@ class Preparation:
                 yield record
 
     def _passages(self, records: Iterable[Record]) -> Iterator[Record]:
-        settings = self._settings
+        settings, by_number = self._settings, dict[str, str]()
         for record in records:
-            names = (cell_text(record.columns.get(key)) for key in ("document", "id"))
-            document = next(filter(None, names), None) or _short_name(record.text)
+            name = document = document_of(record) or cell_text(record.columns.get("id")) or _short_name(record.text)
+            if name.isdigit():  # Sets that are prepared from other files will have the same numbers.
+                document = by_number.setdefault(name, f"{name}:{_short_name(record.text)}")
+            self._set_by_document[document] = self._set_of(name)
             columns = {key: value for key, value in record.columns.items() if key not in _OF_THE_WHOLE_TEXT}
             columns |= {"document": document, "passage_of": record.id}
             if not (texts := list(passages_of(record.text, settings))):
@@ -91,9 +94,9 @@ class Preparation:
         own = [row for row in passages if row.label == "human" or human.isdisjoint(map(hash, _runs(row)))]
         return self._keep(passages, own, "AI passages share 12 words with a human one")
 
-    def _set_of(self, passage: Record) -> str:
+    def _set_of(self, document: str) -> str:
         """A hash decides, so a document stays in its set when more data is added."""
-        place = derive_seed("prepare", self._seed, passage.columns["document"]) / 2**63
+        place = derive_seed("prepare", self._seed, document) / 2**63
         if place < self._settings.test_share:
             return TEST
         return CALIBRATION if place < self._settings.test_share + self._settings.calibration_share else TRAINING

@@ -13,9 +13,7 @@ from stealthrl.rewards.terms import Terms, ensemble, measures_of
 _SMALL = 0.1  # Enough to order rewrites that evade alike, and too little to pay for staying close to the source.
 
 
-def faithful_terms(
-    config: Config, sample: Sample, raw: Terms, calibration: Calibration, step: int | None = None
-) -> Terms:
+def faithful_terms(config: Config, sample: Sample, raw: Terms, calibration: Calibration) -> Terms:
     """The gates, evasion, and under `part/` the amounts that add up to the reward."""
     reward, measured, too_short = config.reward, measures_of(sample), raw["too_short"]
     if too_short:
@@ -32,7 +30,7 @@ def faithful_terms(
     terms |= ensemble(config, "evasion", evaded)
 
     parts = {
-        "floor": _floor_at(config, step),
+        "floor": _floor_at(config, sample.step),
         "evasion": reward.detector_weight * terms.get("evasion", 0.0),
         "semantic": _SMALL * reward.semantic_weight * max(0.0, raw["semantic"]),
         "quality": _SMALL * reward.quality_weight * raw["quality"],

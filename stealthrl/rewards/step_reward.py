@@ -14,9 +14,7 @@ from stealthrl.rewards.terms import Terms, raw_terms
 _GROUP_LABELS: dict[str | None, int] = {"esl": ESL, "native": NATIVE}
 
 
-def step_rewards(
-    config: Config, samples: Sequence[Sample], calibration: Calibration, step: int | None = None
-) -> list[Reward | ScoreFailure]:
+def step_rewards(config: Config, samples: Sequence[Sample], calibration: Calibration) -> list[Reward | ScoreFailure]:
     """One result a sample. A failed sample counts nowhere."""
     failures = [_first_failure(sample.scores) for sample in samples]
     _check_scorers_work([sample.scores for sample in samples], failures)
@@ -26,7 +24,7 @@ def step_rewards(
         _add_composite_terms(config, kept, terms)
     elif config.reward.is_gated:
         for sample, own in zip(kept, terms, strict=True):
-            own |= faithful_terms(config, sample, own, calibration, step)
+            own |= faithful_terms(config, sample, own, calibration)
     rewards = map(_added_up, terms)
     return [failure or next(rewards) for failure in failures]
 

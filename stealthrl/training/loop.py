@@ -79,9 +79,10 @@ async def _collect(
 ) -> tuple[list[JudgedGroup], Stopwatch]:
     """Each share is scored as it arrives. Rewards wait for them all, as they are normalised over the step."""
     watch = Stopwatch()
-    shares = await asyncio.gather(*(_measure(parts, share, adapter, watch) for share in parts.sampler.shares(prompts)))
-    groups, samples, references = (list(chain(*column)) for column in zip(*shares, strict=True))
-    rewards = iter(step_rewards(config, samples, parts.calibration, step))
+    shares = parts.sampler.shares(prompts)
+    measured = await asyncio.gather(*(_measure(parts, step, share, adapter, watch) for share in shares))
+    groups, samples, references = (list(chain(*column)) for column in zip(*measured, strict=True))
+    rewards = iter(step_rewards(config, samples, parts.calibration))
     return [
         JudgedGroup(group, list(islice(rewards, len(group.completions))), logprobs)
         for group, logprobs in zip(groups, references, strict=True)
@@ -89,7 +90,7 @@ async def _collect(
 
 
 async def _measure(
-    parts: Parts, prompts: Sequence[Prompt], adapter: Adapter, watch: Stopwatch
+    parts: Parts, step: int, prompts: Sequence[Prompt], adapter: Adapter, watch: Stopwatch
 ) -> tuple[list[Group], list[Sample], list[list[tuple[float, ...]]]]:
     groups = await watch.time("sample", parts.sampler.sample(prompts, adapter))
     sampled = [(group.source, completion) for group in groups for completion in group.completions]
@@ -99,7 +100,7 @@ async def _measure(
         asyncio.gather(*(watch.time("reference", parts.reference.logprobs(group)) for group in groups)),
     )
     samples = [
-        Sample(source, completion.text, own, completion.finish_reason == "length")
+        Sample(source, completion.text, own, completion.finish_reason == "length", step)
         for (source, completion), own in zip(sampled, scores, strict=True)
     ]
     return groups, samples, references

@@ -1,7 +1,6 @@
 """The files of a run."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
@@ -11,13 +10,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from stealthrl.calibration import Calibrated, Calibration
-from stealthrl.config.loading import dump_config
+from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_records
 from stealthrl.data.split import Split
-from stealthrl.data.writer import record_row
+from stealthrl.data.writer import record_line
 from stealthrl.errors import UserError
-from stealthrl.files import append_rows, read_rows, write_atomically
+from stealthrl.files import append_rows, cut_rows, read_rows, write_atomically
 from stealthrl.records import Adapter, Record
 from stealthrl.training.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
 from stealthrl.training.groundwork import Groundwork
@@ -50,6 +49,9 @@ class RunFolder:
         if human_rows:
             write_atomically(self.human_rows, _lines(human_rows))
         write_atomically(self.config, dump_config(config).encode())
+
+    def read_config(self) -> Config:
+        return load_config(str(self.config))
 
     def read_sources(self) -> list[Record]:
         return read_records(str(self.sources), "utf-8")
@@ -100,10 +102,8 @@ class RunFolder:
 
     def cut_logs(self, step: int) -> None:
         """Drops what was logged after `step`, which will be done again."""
-        self.samples.touch()
-        self.metrics.touch()
-        for log in filter(Path.exists, (self.samples, self.metrics, self.validation)):
-            os.truncate(log, max((end for row, end in read_rows(log) if row["step"] <= step), default=0))
+        for log in (self.samples, self.metrics, *filter(Path.exists, [self.validation])):
+            cut_rows(log, lambda row: row["step"] <= step)
 
     def metric_rows(self) -> list[dict[str, float]]:
         return [row for row, _ in read_rows(self.metrics)]
@@ -128,10 +128,7 @@ class RunFolder:
 
 
 def _lines(records: Iterable[Record], **more: str) -> Iterator[bytes]:
-    for each in records:
-        row = record_row(each)
-        kept = {key: row[key] for key in ("id", "text", "label", "group", "document")}
-        yield f"{json.dumps(kept | more)}\n".encode()
+    return (record_line(each, ("id", "text", "label", "group", "document"), **more) for each in records)
 
 
 def _write_adapter(folder: Path, adapter: Adapter) -> None:

@@ -86,9 +86,7 @@ def _repair(
     say(f"\n{' '.join(comparison.finding())}")
     for warning in comparison.warnings():
         warn(warning)
-    if fetching := destination.how_to_fetch():
-        say(fetching)
-    say(f"\nReport: {(destination.folder / 'report.html').absolute()}", "bold green")
+    destination.announce_report()
 
 
 def _check_same_rows(stored: Sequence[Record], wanted: Sequence[Record], data: Data) -> None:
@@ -147,4 +145,7 @@ def _recalibrate(
             detectors = [Detector(detector.name, scale_of(detector))]
             table = Table(inputs.texts, measure(bench, config, inputs, texts), detectors, [*data.notes, *inputs.notes])
             report(table, config, destination, {"judge": None, "runs": []})
-        destination.publish()
+        else:
+            destination.publish()
+            if fetching := destination.how_to_fetch():
+                say(fetching)

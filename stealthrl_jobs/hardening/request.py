@@ -41,7 +41,7 @@ class HardenRequest:
         return config.model_copy(update={"revisions": hub_revisions(config)})
 
     def load_detector(self, config: Config) -> DetectorConfig:
-        known = [each for run in self.runs for each in load_config(str(run_folder(run).config)).reward.detectors]
+        known = [each for run in self.runs for each in run_folder(run).read_config().reward.detectors]
         named = [*known, *config.reward.detectors, *config.evaluation.detectors]
         return {each.name: each for each in named}.get(self.detector) or named_detectors(config, [self.detector])[0]
 

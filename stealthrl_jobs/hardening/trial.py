@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
 from stealthrl.config.scoring import DetectorConfig
 from stealthrl.data.cells import cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
-from stealthrl.evaluation.inputs import count_overlap, inputs_of
+from stealthrl.evaluation.inputs import inputs_of
+from stealthrl.evaluation.overlap import count_overlap
 from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import (
     AFTER,
@@ -183,7 +183,7 @@ class Trial:
 
 
 def _describe_run(name: str, folder: RunFolder) -> str:
-    config = load_config(str(folder.config))
+    config = folder.read_config()
     steps = len(folder.metric_rows()) if folder.metrics.exists() else f"up to {config.trainer.max_steps}"
     samples = config.trainer.groups_per_step * config.rollout.group_size
     against = ", ".join(each.name for each in config.reward.scored_detectors) or "no detector"

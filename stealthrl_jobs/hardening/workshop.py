@@ -9,7 +9,6 @@ from typing import Any
 from actors.placement import HEAD
 from reward_serving.heads import ai_signs
 from reward_serving.specs import ScorerSpec, detector_spec, screen_spec
-from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config, HardenConfig, ResourceConfig
 from stealthrl.config.scoring import DetectorConfig
 from stealthrl.evaluation.calibration import TARGETS
@@ -87,7 +86,7 @@ class Workshop:
         inputs = attack_inputs(rows)
         plan = train.checked(train.plan_run(config, inputs), inputs, dry_run=False)
         if folder.config.exists():
-            stored = load_config(str(folder.config))
+            stored = folder.read_config()
             if [each.name for each in stored.reward.detectors] == [against.name]:
                 stored = attacking(stored, against)  # A URI's local copy is another at each start.
             check_same_config(stored, plan.config)

@@ -25,12 +25,17 @@ def text_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
 
 
 def folder_sheet(name: str, folder: Path, settings: FileConfig) -> Sheet:
+    return Sheet("a folder of text files", _folder_rows(name, folder, text_files(name, folder), settings))
+
+
+def text_files(name: str, folder: Path) -> list[Path]:
+    """Their paths within the folder."""
     files = [path.relative_to(folder) for path in visible_files(folder)]
     if not (texts := [path for path in files if _is_text(path)]):
         raise UserError(f"The folder {name} has no .txt or .md file. Files of other kinds are given one by one.")
     if others := [str(path) for path in files if not _is_text(path)]:
         note(f"{name}: {len(others):,} files are not .txt or .md, and are left out: {reprlib.repr(others)}.")
-    return Sheet("a folder of text files", _folder_rows(name, folder, texts, settings))
+    return texts
 
 
 def visible_files(folder: Path) -> list[Path]:
