@@ -96,7 +96,7 @@ def test_braces_and_control_tokens_in_a_source_stay_text(policy):
     assert (ids.count(tiny.START), ids.count(tiny.END)) == (2, 1)
 
 
-def test_a_source_is_never_cut(gpt2):
-    text = "word " * 200
+def test_a_long_source_goes_in_parts_and_one_without_a_place_to_part_is_refused(gpt2):
+    sources = [Record("1", "word " * 200), Record("2", "word-" * 200, origin="a.jsonl, line 7")]
     with pytest.raises(UserError, match="line 7: .* 116 fit"):
-        Chat(tiny.config(gpt2)).check_sources([Record("1", "short"), Record("2", text, origin="a.jsonl, line 7")])
+        Chat(tiny.config(gpt2)).check_sources(sources)
