@@ -33,7 +33,7 @@ reward:
 calibration:
   max_rows: 500
 validation:
-  sources: 48
+  sources: 24
   every_steps: 30
 scoring:
   dtype: auto
