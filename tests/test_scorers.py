@@ -1,7 +1,9 @@
 import json
 import math
+import platform
 
 import pytest
+import torch
 import transformers
 
 from reward_serving.scorers.scorer import Scorer
@@ -10,6 +12,7 @@ from reward_serving.specs import reward_scorers
 from reward_serving.user_code import source_files
 from stealthrl.config.loading import load_config
 from stealthrl.errors import RunError, UserError
+from stealthrl.models import loading
 from stealthrl.models.windows import even_runs
 from stealthrl.records import Pair, ScoreFailure
 from tests import tiny
@@ -32,6 +35,19 @@ def test_no_score_depends_on_its_batch(every_scorer):
     pairs = [Pair(SHORT[0], text) for text in [*SHORT, LONG, SHORT[1]]]
     for scorer in every_scorer:
         assert scorer.score(pairs) == [pytest.approx(scorer.score([pair])[0], rel=1e-4, abs=1e-5) for pair in pairs]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The path is for x86 CPUs.")
+def test_onednn_gives_the_plain_scores(classifier, gpt2, monkeypatch):
+    def scores(on_amd):
+        monkeypatch.setattr(loading, "is_amd", lambda: on_amd)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            names = (f"'hf:{classifier}'", f"{{name: likelihood, model: {gpt2}}}")
+            found = [score for name in names for score in measure(detector(name), SHORT)]
+        assert ("mkldnn::_linear_pointwise" in {event.name for event in profile.events()}) == on_amd
+        return found
+
+    assert scores(on_amd=True) == pytest.approx(scores(on_amd=False), abs=1e-4)
 
 
 def test_the_end_of_a_long_text_counts(every_scorer):

@@ -8,7 +8,7 @@ from transformers import AutoModel
 
 from stealthrl.errors import UserError
 from stealthrl.models.hub import ModelRef, read_model_config
-from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
+from stealthrl.models.loading import load_scoring_model, load_tokenizer, window_tokens
 from stealthrl.models.windows import batches, encoder_windows, plain_ids
 from stealthrl.records import Pair
 
@@ -27,7 +27,7 @@ class BertScore:
             )
         is_roberta = config.get("model_type") in ("roberta", "bart", "deberta", "longformer", "gpt2")
         self._tokenizer = load_tokenizer(model, **({"add_prefix_space": True} if is_roberta else {}))
-        self._model = load_model(AutoModel, model, device, dtype, num_hidden_layers=layer)
+        self._model = load_scoring_model(AutoModel, model, device, dtype, num_hidden_layers=layer)
 
     @torch.inference_mode()
     def __call__(self, pairs: Sequence[Pair]) -> list[float | None]:

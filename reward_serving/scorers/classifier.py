@@ -7,7 +7,7 @@ from transformers import AutoModelForSequenceClassification
 
 from reward_serving.heads import ai_signs
 from reward_serving.specs import ScorerSpec
-from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
+from stealthrl.models.loading import load_scoring_model, load_tokenizer, window_tokens
 from stealthrl.models.windows import batches, encoder_windows
 from stealthrl.records import Measures, Pair
 
@@ -18,7 +18,7 @@ class Classifier:
     def __init__(self, spec: ScorerSpec, device: str) -> None:
         self._signs = torch.tensor(ai_signs(spec.name, spec.models[0], spec.ai_label), device=device)
         self._tokenizer = load_tokenizer(spec.models[0])
-        self._model = load_model(AutoModelForSequenceClassification, spec.models[0], device, spec.dtype)
+        self._model = load_scoring_model(AutoModelForSequenceClassification, spec.models[0], device, spec.dtype)
 
     @torch.inference_mode()
     def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:

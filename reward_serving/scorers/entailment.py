@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification
 from reward_serving.heads import entailment_index
 from stealthrl.evaluation.wording import sentences, words
 from stealthrl.models.hub import ModelRef
-from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
+from stealthrl.models.loading import load_scoring_model, load_tokenizer, window_tokens
 from stealthrl.models.memory import BATCH_TOKENS
 from stealthrl.models.windows import even_runs
 
@@ -32,7 +32,7 @@ class Entailment:
     def __init__(self, model: ModelRef, device: str, dtype: str) -> None:
         self._index = entailment_index(model)
         self._tokenizer = load_tokenizer(model, padding_side="right")
-        self._model = load_model(AutoModelForSequenceClassification, model, device, dtype)
+        self._model = load_scoring_model(AutoModelForSequenceClassification, model, device, dtype)
         self._room = window_tokens(self._model, self._tokenizer) - _FRAMING_TOKENS
 
     def __call__(self, questions: Sequence[Question]) -> list[float]:

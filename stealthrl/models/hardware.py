@@ -69,5 +69,9 @@ def resolve_dtype(dtype: str, device: str) -> str:
     return "bfloat16" if native else "float32"
 
 
+def is_amd() -> bool:
+    return "AuthenticAMD" in _read("/proc/cpuinfo")
+
+
 def _read(name: str) -> str:
     return Path(name).read_text() if Path(name).exists() else ""

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from stealthrl.models.hub import ModelRef
-from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
+from stealthrl.models.loading import load_scoring_model, load_tokenizer, window_tokens
 from stealthrl.models.windows import Window, batches, even_runs, plain_ids
 
 _MAX_WINDOW_TOKENS = 1024  # Bounds the memory of one window's logits.
@@ -16,7 +16,7 @@ _MAX_WINDOW_TOKENS = 1024  # Bounds the memory of one window's logits.
 class LanguageModel:
     def __init__(self, model: ModelRef, device: str, dtype: str) -> None:
         self.tokenizer = load_tokenizer(model)
-        self._model = load_model(AutoModelForCausalLM, model, device, dtype)
+        self._model = load_scoring_model(AutoModelForCausalLM, model, device, dtype)
         self.max_tokens = min(window_tokens(self._model, self.tokenizer), _MAX_WINDOW_TOKENS)
 
     @property

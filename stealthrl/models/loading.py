@@ -7,8 +7,9 @@ import torch
 from transformers import AutoTokenizer
 
 from stealthrl.errors import UserError, one_line
-from stealthrl.models.hardware import resolve_dtype
+from stealthrl.models.hardware import is_amd, resolve_dtype
 from stealthrl.models.hub import ModelRef, fetch
+from stealthrl.models.prepacked import multiply_in_onednn
 
 # When several threads make a process's first call to one of these, MKL can give one thread a far less exact kernel
 # (pytorch/pytorch#188792). Rotary tables built so put log-probs off by 0.002. So one thread calls each first.
@@ -29,6 +30,15 @@ def load_model(auto_class: Any, model: ModelRef, device: str, dtype: str | None,
     if absent := sorted(key for key in info["missing_keys"] if not (is_encoder and key.startswith("pooler."))):
         raise UserError(f"Model '{model.name}' is no trained {type(loaded).__name__}: it has no '{absent[0]}'.")
     return loaded.to(device).eval().requires_grad_(False)
+
+
+def load_scoring_model(auto_class: Any, model: ModelRef, device: str, dtype: str, **options: Any) -> Any:
+    """One that no gradient passes through."""
+    loaded = load_model(auto_class, model, device, dtype, **options)
+    # Torch leaves float32 products to MKL, which is slow on AMD's CPUs.
+    if loaded.device.type == "cpu" and loaded.dtype == torch.float32 and is_amd():
+        multiply_in_onednn(loaded)
+    return loaded
 
 
 def window_tokens(model: Any, tokenizer: Any) -> int:

@@ -1,6 +1,7 @@
-"""Frozen linear layers for x86 CPUs, with weights in oneDNN's own layout. Torch would rearrange them at each call."""
+"""Frozen linear layers for x86 CPUs, multiplied by oneDNN."""
 
 import platform
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from stealthrl.models.hardware import resolve_dtype
 
 
 class PrepackedLinear(torch.nn.Module):
+    """Its weight is in oneDNN's own layout. Torch would rearrange it at each call."""
+
     def __init__(self, layer: Any) -> None:
         super().__init__()
         self.bias, self._dtype, self._is_transposed = layer.bias, layer.weight.dtype, isinstance(layer, Conv1D)
@@ -29,6 +32,18 @@ def prepack(model: Any) -> None:
     if model.device.type == "cpu" and platform.machine() == "x86_64" and is_native:
         for name in [name for name, layer in model.named_modules() if type(layer) in (torch.nn.Linear, Conv1D)]:
             model.set_submodule(name, PrepackedLinear(model.get_submodule(name)))
+
+
+def multiply_in_onednn(model: Any) -> None:
+    """For a float32 model that needs no gradient. The layers keep their weights, which any model's code may read."""
+    for layer in model.modules():
+        if type(layer) in (torch.nn.Linear, Conv1D):
+            layer.forward = partial(_onednn_forward, layer)
+
+
+def _onednn_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, layer.bias, "none", [], "")
 
 
 def load_weight(model: Any, name: str, weight: torch.Tensor) -> None:
