@@ -17,6 +17,7 @@ from ray.rllib.utils.actor_manager import FaultTolerantActorManager
 from stealthrl.allocation import Allocation
 from stealthrl.config.schema import DeadlineConfig
 from stealthrl.errors import RunError, UserError, one_line
+from stealthrl.plurals import counted
 
 _POLL_S = 0.02
 
@@ -67,9 +68,8 @@ class ActorPool:
             else:
                 self._idle.put_nowait(actor_id)
                 return result
-        raise RunError(
-            f"The {self._allocation.name} actor was lost {self._deadlines.attempts} times in a row: {trouble}."
-        )
+        times = counted(self._deadlines.attempts, "time", "times in a row")
+        raise RunError(f"The {self._allocation.name} actor was lost {times}: {trouble}.")
 
     def stop(self) -> None:
         for actor_id in list(self._handles):

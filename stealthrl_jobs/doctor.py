@@ -15,6 +15,7 @@ from stealthrl.data.reader import read_data
 from stealthrl.errors import RunError, UserError
 from stealthrl.models import hardware
 from stealthrl.models.hub import is_here
+from stealthrl.plurals import counted
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import preflight, train
 from stealthrl_jobs.console import say, warn
@@ -67,7 +68,8 @@ def _libraries() -> Iterator[str]:
 
 def _machine(config: Config) -> Iterator[str]:
     free_gib = shutil.disk_usage(Path.cwd()).free / hardware.GIB
-    yield f"{hardware.cores()} cores, {hardware.memory_gib():.0f} GiB of memory, {free_gib:.0f} GiB free on this disk."
+    cores = counted(hardware.cores(), "core")
+    yield f"{cores}, {hardware.memory_gib():.0f} GiB of memory, {free_gib:.0f} GiB free on this disk."
     if free_gib < _LOW_DISK_GIB:
         warn("That is little room for models and checkpoints.")
     if not (cards := hardware.gpus()):
@@ -86,7 +88,7 @@ def _cluster() -> Iterator[str]:
     join_cluster()
     for node in ray.nodes():
         has = node["Resources"]
-        offer = f"{has.get('CPU', 0):g} CPUs, {has.get('GPU', 0):g} GPUs" if node["Alive"] else "gone"
+        offer = ", ".join(counted(int(has.get(kind, 0)), kind) for kind in ("CPU", "GPU")) if node["Alive"] else "gone"
         yield f"{node['NodeManagerAddress']}: {offer}."
 
 

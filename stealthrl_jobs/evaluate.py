@@ -11,9 +11,10 @@ from stealthrl.data.reader import HELD_BACK
 from stealthrl.errors import UserError
 from stealthrl.evaluation.calibration import threshold_domains
 from stealthrl.evaluation.inputs import Inputs, read_inputs
-from stealthrl.evaluation.overlap import count_overlap
+from stealthrl.evaluation.overlap import OVERLAP_WORDS, count_overlap
 from stealthrl.evaluation.score_file import read_scores
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Method, Table
+from stealthrl.plurals import counted
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import say
 from stealthrl_jobs.destination import Destination
@@ -97,8 +98,9 @@ def _runs(lineup: Lineup, inputs: Inputs) -> tuple[list[dict[str, Any]], list[st
             notes.append(f"{run} has no sources.jsonl, so its overlap with the tested texts is unknown.")
         elif overlap:
             notes.append(
-                f"Overlap: {overlap:,} of the {len(tested):,} tested texts share a document, or a run of 12 words, "
-                f"with the texts that {method} was trained on. Its figures flatter it."
+                f"Overlap: of {counted(len(tested), 'tested text')}, {counted(overlap, 'shares', 'share')} a document, "
+                f"or a run of {OVERLAP_WORDS} words, with the texts that {method} was trained on. "
+                "Its figures flatter it."
             )
         else:
             notes.append(f"The tested texts have no overlap with those that {method} was trained on.")

@@ -10,6 +10,7 @@ from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_data
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, cut_rows, read_rows, write_atomically
+from stealthrl.plurals import counted
 from stealthrl.records import Adapter, Prompt, Record
 from stealthrl.rewriting import rewrite
 from stealthrl.training.resume import check_same_policy
@@ -58,7 +59,8 @@ def paraphrase(
         if destination:
             destination.publish()
     if cut_off := sum(row["finish_reason"] == "length" for row in done):
-        warn(f"{cut_off} of the rewrites were cut off at rollout.max_new_tokens; their finish_reason is 'length'.")
+        were = counted(cut_off, "rewrite was", "rewrites were")
+        warn(f"{were} cut off at rollout.max_new_tokens, with the finish_reason 'length'.")
     if destination:
         say(destination.how_to_fetch() or f"The rewrites are in {destination.folder / 'rewrites.jsonl'}.")
 

@@ -8,6 +8,7 @@ from stealthrl.data.cells import is_untouched
 from stealthrl.data.split import validation_pool
 from stealthrl.errors import UserError
 from stealthrl.models.hub import ModelRef, fetch
+from stealthrl.plurals import counted
 from stealthrl.records import Record
 from stealthrl_jobs.console import warn
 from stealthrl_jobs.job import in_job
@@ -57,7 +58,7 @@ def without_rewrites(records: Sequence[Record]) -> Sequence[Record]:
     if records and not untouched:
         warn("Every row has a 'method', so the sources are rewrites themselves.")
     elif left_out := len(records) - len(untouched):
-        warn(f"{left_out:,} rows have a 'method'. They are rewrites already, and are left out.")
+        warn(f"Left out: {counted(left_out, 'row')} with a 'method', which marks a rewrite.")
     return untouched or records
 
 
@@ -91,7 +92,7 @@ def training_warnings(config: Config, sources: Sequence[Record]) -> Iterator[str
         yield "reward.detector_weight is above 0, but reward.detectors is empty."
     if trainer.gamma < 1 and (horizon := 1 / (1 - trainer.gamma)) < config.rollout.max_new_tokens:
         yield (
-            f"trainer.gamma has a horizon of {horizon:.0f} tokens, and completions take up to "
+            f"trainer.gamma has a horizon of {counted(round(horizon), 'token')}, and completions take up to "
             f"{config.rollout.max_new_tokens}. Their first tokens will learn nothing."
         )
     if config.validates and len(pool := validation_pool(sources, config)) < config.validation.sources:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from stealthrl.plurals import counted
 from stealthrl_jobs.console import console, say
 
 _TERMS = ("reward", "gate", "evasion", "detector", "semantic", "quality", "fairness", "custom")
@@ -37,5 +38,5 @@ class Progress:
 def show_validation(row: Mapping[str, Any], is_best: bool) -> None:
     figures = "".join(f"  {title} {row[name]:.2f}" for name, title in _VALIDATED.items() if row[name] is not None)
     when = f"after step {row['step']}" if row["step"] else "before training"
-    sources = f"{row['sources']} held-back sources, {row['flagged_sources']} of them flagged untouched"
+    sources = f"{counted(row['sources'], 'held-back source')}, {row['flagged_sources']} flagged untouched"
     say(f"Validation {when}, on {sources}{figures}{'  (the best so far)' if is_best else ''}", "bold cyan")

@@ -67,7 +67,7 @@ class Recorder:
             self.folder.save(result.state, self._config)
             self._destination.try_to_publish()
         if failures := [sample["failure"] for sample in samples if sample["reward"] is None]:
-            warn(f"{len(failures)} of the step's samples could not be scored and were left out. {failures[0]}")
+            warn(f"Left out {len(failures)} of the step's samples, which could not be scored. {failures[0]}")
         for name, message in symptoms(self._config, self._metrics).items():
             if name not in self._warned_of:
                 self._warned_of.add(name)

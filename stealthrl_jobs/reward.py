@@ -12,6 +12,7 @@ from stealthrl.config.schema import Config
 from stealthrl.data.cells import Row, cell_word, group_of, text_of
 from stealthrl.data.reader import Place, Reading
 from stealthrl.errors import RunError, UserError
+from stealthrl.plurals import counted
 from stealthrl.records import Record, Reward, Sample, ScoreFailure
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import emit, warn
@@ -44,7 +45,8 @@ def reward(file: str, run: str | None, config_name: str | None, overrides: Seque
     failed = [(s.source, r) for s, r in zip(samples, rewards, strict=True) if isinstance(r, ScoreFailure)]
     if failed:
         source, failure = failed[0]
-        raise RunError(f"{len(failed)} of the rewards are null. The first: {source.origin}. {failure.reason}")
+        null = counted(len(failed), "reward is", "rewards are")
+        raise RunError(f"{null} null. The first: {source.origin}. {failure.reason}")
 
 
 def _thresholds_that_hold(run: str, config: Config) -> Calibration:

@@ -11,6 +11,7 @@ from stealthrl.config.schema import Config
 from stealthrl.data.reader import read_data
 from stealthrl.errors import RunError, UserError
 from stealthrl.models.hardware import gpus
+from stealthrl.plurals import counted
 from stealthrl.records import Pair, ScoreFailure
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import emit
@@ -43,7 +44,8 @@ def score(file: str, names: Sequence[str], config: Config) -> None:
                 f"'{name}' on {row.origin}. {s.reason}" for name, s in scores.items() if isinstance(s, ScoreFailure)
             ]
     if failures:
-        raise RunError(f"{len(failures)} of the scores failed and are null. The first: {failures[0]}")
+        failed = counted(len(failures), "score failed and is", "scores failed and are")
+        raise RunError(f"{failed} null. The first: {failures[0]}")
 
 
 def load_here(specs: Sequence[ScorerSpec], config: Config) -> LocalScorers:

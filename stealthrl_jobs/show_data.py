@@ -10,6 +10,7 @@ from typing import Any
 from stealthrl.config.data import DataConfig
 from stealthrl.data.reader import Reading
 from stealthrl.data.writer import record_row
+from stealthrl.plurals import counted
 from stealthrl_jobs.console import say
 
 _COUNTED = ("label", "group", "domain", "generator", "method")
@@ -47,7 +48,7 @@ class _Tally:
         count, lengths = self._lengths.total(), sorted(self._lengths)
         shorter = accumulate(self._lengths[length] for length in lengths)
         median = next(length for length, seen in zip(lengths, shorter, strict=True) if 2 * seen >= count)
-        yield f"Texts: {count:,}, of {lengths[0]:,} to {lengths[-1]:,} words, with a median of {median:,}."
+        yield f"Texts: {count:,}, of {lengths[0]:,} to {counted(lengths[-1], 'word')}, with a median of {median:,}."
         for key, values in self._values.items():
             if key == "label" or set(values) != {None}:
                 named = [f"{number:,} {(value or 'without')[:40]}" for value, number in values.most_common(_MOST_NAMED)]

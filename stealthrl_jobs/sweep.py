@@ -9,6 +9,7 @@ from stealthrl.config.data import READING_KEYS, DataConfig
 from stealthrl.config.schema import ACTORS
 from stealthrl.data.reader import read_data
 from stealthrl.errors import RunError, UserError
+from stealthrl.plurals import counted
 from stealthrl.records import Record
 from stealthrl.sweeps.arms import Sweep, blaming, differing_settings, load_sweep, setup_warnings
 from stealthrl.sweeps.folder import Run, SweepFolder, read_stored_data
@@ -98,7 +99,7 @@ def _check_room(plan: Plan, parallel: int) -> None:
     try:
         replace(plan, allocations=plan.allocations | actors).check_placement()
     except UserError as error:
-        raise UserError(f"{parallel} runs at once do not fit. {error}") from None
+        raise UserError(f"{counted(parallel, 'run does', 'runs at once do')} not fit. {error}") from None
 
 
 def _describe(wanted: Sweep, folder: SweepFolder, plans: Mapping[str, Plan]) -> None:
@@ -107,7 +108,7 @@ def _describe(wanted: Sweep, folder: SweepFolder, plans: Mapping[str, Plan]) -> 
     print(yaml.safe_dump(arms, sort_keys=False, allow_unicode=True, width=120))
     waiting = [run for run in runs if not run.is_finished()]
     steps = sum(run.config.trainer.max_steps - run.saved_step() for run in waiting)
-    print(f"# To do: {len(waiting)} of {len(runs)} runs, {steps} steps in all. The largest of them:")
+    print(f"# To do: {len(waiting)} of {counted(len(runs), 'run')}, {counted(steps, 'step')} in all. The largest:")
     largest = max(plans.values(), key=lambda plan: sum(a.memory_gib * a.needed for a in plan.allocations.values()))
     print(*(f"# {line}" for line in largest.describe()), sep="\n")
 
@@ -117,7 +118,8 @@ def _run(wanted: Sweep, folder: SweepFolder, destination: Destination, plan: Pla
 
     runs, failures = folder.runs(wanted), dict[str, str]()
     waiting = [run for run in runs if not run.is_finished()]
-    say(f"Sweeping in {destination.name}: {len(waiting)} of {len(runs)} runs are to do.")
+    of_all = f"of {counted(len(runs), 'run')}"
+    say(f"Sweeping in {destination.name}: {len(waiting)} {of_all} to do.")
 
     def on_end(run: Run, failure: str | None) -> None:
         if failure:
@@ -136,7 +138,7 @@ def _run(wanted: Sweep, folder: SweepFolder, destination: Destination, plan: Pla
 
                 run_trials(waiting, folder.data_files(), destination, parallel, on_end)
     except BaseException:
-        say(f"{sum(run.is_finished() for run in runs)} of {len(runs)} runs are finished. {to_go_on}")
+        say(f"{sum(run.is_finished() for run in runs)} {of_all} finished. {to_go_on}")
         raise
     finally:
         with signals_ignored():
@@ -146,4 +148,4 @@ def _run(wanted: Sweep, folder: SweepFolder, destination: Destination, plan: Pla
         destination.announce_report()
     if failures:
         name, reason = next(iter(failures.items()))
-        raise RunError(f"{len(failures)} of {len(runs)} runs failed, the first being '{name}'. {reason}\n{to_go_on}")
+        raise RunError(f"{len(failures)} {of_all} failed, the first being '{name}'. {reason}\n{to_go_on}")

@@ -12,6 +12,7 @@ from stealthrl.data.reader import SAMPLE, read_data, read_records
 from stealthrl.data.sources import select_sources
 from stealthrl.data.split import calibration_rows
 from stealthrl.errors import UserError
+from stealthrl.plurals import counted
 from stealthrl.records import Record
 from stealthrl.training.resume import check_same_sources, resumed_config
 from stealthrl.training.run_folder import RunFolder
@@ -38,7 +39,8 @@ def train(
     inputs = inputs_from(config, read_data(data, config.data), folder if resume else None)
     plan = plan_run(config, inputs)
     if dry_run:
-        print(dump_config(config), f"# {len(inputs.sources)} sources.", *(f"# {x}" for x in plan.describe()), sep="\n")
+        comments = [f"{counted(len(inputs.sources), 'source')}.", *plan.describe()]
+        print(dump_config(config), *(f"# {line}" for line in comments), sep="\n")
     plan = checked(plan, inputs, dry_run)
     for warning in run_warnings(config, inputs):
         warn(warning)

@@ -9,6 +9,7 @@ from reward_serving.deployment import Service
 from stealthrl.calibration import rows_needed
 from stealthrl.config.schema import Config
 from stealthrl.data.sources import PromptSchedule
+from stealthrl.plurals import counted
 from stealthrl.training.groundwork import Groundwork, lay_groundwork
 from stealthrl.training.loop import Parts, train
 from stealthrl.training.run_folder import RunFolder
@@ -48,7 +49,7 @@ async def _train(plan: Plan, services: list[Service], state: TrainingState | Non
     detectors = ServeScorer([service for service in services if service.spec.is_detector], config.deadlines.attempts)
     groundwork = recorder.folder.read_groundwork() or await _lay_groundwork(config, recorder.folder, detectors)
     sources = groundwork.split.training
-    say(f"Training {config.model.name} on {len(sources)} sources, sampling with {engine}.")
+    say(f"Training {config.model.name} on {counted(len(sources), 'source')}, sampling with {engine}.")
 
     validator = Validator(config, groundwork, sampler.sample_on_all, scorer, detectors)
     parts = Parts(sampler, scorer, reference, learner, groundwork.calibration, validator)

@@ -12,6 +12,7 @@ from stealthrl.config.schema import Config
 from stealthrl.errors import RunError, UserError
 from stealthrl.evaluation.kept import Kept, key_of
 from stealthrl.files import write_atomically
+from stealthrl.plurals import counted
 from stealthrl.records import Measures, Pair, Prompt, Record, ScoreFailure
 from stealthrl.rewriting import Rewrite, rewrite
 from stealthrl_jobs.console import say
@@ -138,7 +139,7 @@ class Workbench(ExitStack):
         pairs = sorted(dict.fromkeys(p for part in spec.parts for p in missing[part]), key=lambda p: -len(p.text))
         size = 1 if spec.kind == "judge" else REQUEST_TEXTS
         requests = (pairs[start : start + size] for start in range(0, len(pairs), size))
-        say(f"Scoring {len(pairs):,} texts with {spec.name}.")
+        say(f"Scoring {counted(len(pairs), 'text')} with {spec.name}.")
         await wait_until_ready([service], self.config.deadlines.start_s)
         client = ServeScorer([service], self.config.deadlines.attempts)
 

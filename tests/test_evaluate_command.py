@@ -115,7 +115,7 @@ def test_results_say_what_could_flatter(evaluation):
     results = evaluation.results
     relations = {each["detector"]: each["relation"] for each in results["results"] if each["method"] == "policy"}
     assert relations == {LENGTH: "trained against", "lrr": "related", "entropy": "related"}
-    assert results["runs"][0]["training_overlap"] == 1 and said(results, "Overlap: 1 of the 47")
+    assert results["runs"][0]["training_overlap"] == 1 and said(results, "of 47 tested texts, 1 shares a")
     assert said(results, "too few to set a threshold for 1%") and said(results, "were cut off")
     assert entry(results["slices"], value="a", method="none", detector=LENGTH)["tpr_count"]["0.05"] == len(AI)
     assert "Rewrites by policy" in (evaluation.out / "report.html").read_text()

@@ -41,7 +41,7 @@ def test_a_worked_example(tmp_path):
     assert (mine["faithful_evasion"]["0.05"], mine["strict_evasion"]["0.05"]) == pytest.approx((2 / 5, 1 / 5))
     assert mine["faithful_evasion_count"] == {"0.01": 2, "0.05": 5, "given": 2}
     assert none["faithful_evasion"]["0.05"] is None and none["faithful_evasion_reason"]["0.05"]
-    assert said(results, "1 rewrites by mine have no score, and count as caught")
+    assert said(results, "Counted as caught: 1 rewrite by mine with no score")
     assert "The strongest method, mine, rewrote 2 texts that it catches, and gets 100%" in results["finding"][0]
 
     sample = entry(rows((tmp_path / "out/samples.jsonl").read_text()), id="ai-1", method="mine")
@@ -94,7 +94,7 @@ def test_results_are_given_by_length_and_short_text_is_marked(tmp_path):
     results = evaluate_scores(tmp_path, data, HUNDRED)
     by_length = {each["value"]: each["tpr"]["0.05"] for each in results["slices"]}
     assert by_length == {"short: under 100 tokens": 0, "100 to 199 tokens": 1}
-    assert said(results, "2 of the 3 texts are short") and said(results, "1 untouched texts have no score")
+    assert said(results, "Of 3 texts, 2 are short") and said(results, "1 untouched text with no score")
 
 
 def test_test_rows_never_set_the_threshold_and_auroc_has_two_sides(tmp_path):
@@ -129,7 +129,7 @@ def test_without_a_calibration_file_the_human_rows_are_split_by_document(tmp_pat
 def test_calibration_rows_of_a_tested_document_are_left_out(tmp_path):
     data, shared = scored("human", [1], document="d"), scored("human", [1000] * 50, document="d")
     results = evaluate_scores(tmp_path / "a", data, HUNDRED + shared)
-    assert results["results"][0]["threshold"]["0.05"] == 95 and said(results, "50 calibration rows share a document")
+    assert results["results"][0]["threshold"]["0.05"] == 95 and said(results, "test rows, and are left out: 50.")
     with pytest.raises(UserError, match="no untouched human row to calibrate on. .* share a document"):
         evaluate_scores(tmp_path / "b", data, shared)
     same = str(tmp_path / "a/scores.jsonl")
@@ -216,7 +216,7 @@ def test_methods_and_detectors_are_compared_on_the_texts_that_they_share(tmp_pat
     assert entry(results["differences"], method="some", against="all", detector="a")["tpr"]["0.05"] == 0.5
     assert entry(results["results"], method="all", detector="a")["faithful_evasion"]["0.05"] == 0.75
     assert entry(results["detector_pairs"], method="all")["faithful_evasion"]["0.05"] == 0.5
-    assert said(results, "some has rewrites of 2 of the 4")
+    assert said(results, "some has rewrites of 2 of 4 AI texts")
 
 
 def test_by_any_column_with_many_values_binned_or_pooled(tmp_path):

@@ -43,7 +43,7 @@ def test_prepare_writes_sets_that_are_read_back(tmp_path):
     said = light(*arguments).finish().stderr
     train, calibration, test = (read(tmp_path / f"sets/{name}.jsonl") for name in ("train", "calibration", "test"))
     assert len(train) + len(test) + 2 * len(calibration) == 80
-    assert f"{len(calibration)} passages are AI text in calibration" in said
+    assert f"AI passages in calibration: {len(calibration)}\n" in said
     assert "already exists" in light(*arguments).finish(2).stderr
 
 

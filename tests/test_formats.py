@@ -92,7 +92,7 @@ def test_untidy_tables(tmp_path, content, texts):
     ("name", "content", "message"),
     [
         ("a.csv", "text,label\nFine,ai\nOne, two,ai\n", "a.csv, line 3: it has 3 cells, and the header 2"),
-        ("a.csv", 'label,text\nai,"Two\nlines"\nai\n', "a.csv, line 4: it has 1 cells"),
+        ("a.csv", 'label,text\nai,"Two\nlines"\nai\n', "a.csv, line 4: it has 1 cell,"),
         ("a.csv", 'text,label\n"Open,ai\nMore,ai\n', "line 2: a quoted cell, which reaches to line 3,"),
         ("a.tsv", 'text\tlabel\n"Hi" he said\tai\n', "line 2: .*data.quotes=false"),
         ("a.csv", "answer,kind\nOne,essay\n", "no header names a 'text'.*'answer', 'kind'.*data.columns.text"),
@@ -176,7 +176,7 @@ def test_a_folder_takes_labels_and_groups_from_its_subfolders(tmp_path, caplog):
         Record("Human/esl/a.txt", "Of Human/esl/a.txt.", "human", "esl"),
         Record("machine/b.md", "Of machine/b.md.", "ai"),
     ]
-    assert "1 files are not .txt or .md, and are left out: ['machine/c.docx']" in caplog.text
+    assert "left out 1 file other than .txt or .md: ['machine/c.docx']" in caplog.text
     save(tmp_path, "sport/d.txt", "A topic.")
     assert {record.label for record in read(tmp_path)} == {None}
 

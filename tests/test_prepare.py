@@ -101,7 +101,7 @@ def test_a_text_without_a_label_is_refused():
 
 def test_a_stray_group_is_named_as_the_cause():
     reasons = prepared([*ROWS[:20], Record("1", prose(0, [70]), "human", "els")]).left_out
-    assert any("'els', the smallest writer group, which has 1" in reason for reason in +reasons)
+    assert any("'els', the smallest writer group (it has 1)" in reason for reason in +reasons)
 
 
 def test_rows_that_share_an_id_stay_together():

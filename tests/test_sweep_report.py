@@ -60,7 +60,7 @@ def test_means_and_spreads_are_of_finished_runs_at_their_last_step(tmp_path):
     assert (summary["format"], a["settings"], b["validation"]) == (1, {"reward.semantic_weight": 1}, {})
     assert [run["status"] for run in b["runs"]] == ["unfinished", "failed", "unfinished"]
     page = folder.report.read_text()
-    assert all(text in page for text in ("0.20 ± 0.14", "It broke.", "4 of the 6 runs did not", "The policy copies"))
+    assert all(text in page for text in ("0.20 ± 0.14", "It broke.", "Unfinished runs: 4 of 6", "The policy copies"))
 
     reward = dict(curves(folder.runs(sweep)))["Training: Reward"]
     assert (reward["a"][1], reward["b"]) == ([1, 2], {1: [1, 2, 3], 2: [2, 3, 4]})

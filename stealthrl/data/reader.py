@@ -13,6 +13,7 @@ from stealthrl.data.formats.sheet import note
 from stealthrl.data.formats.streams import as_text, lines_of, opened
 from stealthrl.errors import UserError
 from stealthrl.luggage import STANDARD_INPUT, expand_home, locate
+from stealthrl.plurals import counted
 from stealthrl.records import Record
 
 SAMPLE = str(Path(__file__).with_name("sample.jsonl"))
@@ -44,7 +45,8 @@ class Reading:
                 empty, first = empty + 1, first or record.origin
             yield record
         if empty:
-            note(f"{first}: the text is empty, as in {empty:,} rows in all. Remove any that hold totals or units.")
+            others = f", as in {counted(empty - 1, 'other row')}" if empty > 1 else ""
+            note(f"{first}: the text is empty{others}. Remove any rows that hold totals or units.")
 
     def parsed(self, parse: Callable[[Row, Place], Parsed]) -> Iterator[Parsed]:
         """`parse` gets each row with our names for its columns, and raises ValueError for a bad one."""
@@ -67,7 +69,7 @@ class Reading:
         if not count:
             raise UserError(f"{self.shown} has only bad rows." if self.skipped else f"{self.shown} is empty.")
         if self.skipped:
-            note(f"{self.shown}: {self.skipped:,} of its {count + self.skipped:,} rows are bad, and are skipped.")
+            note(f"{self.shown}: skipped {self.skipped:,} of its {count + self.skipped:,} rows as bad.")
 
     def _skip(self, fault: str, is_first: bool) -> None:
         if not self._settings.skip_bad_rows:

@@ -12,6 +12,7 @@ from stealthrl.evaluation.calibration import GIVEN, TARGETS
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import CAUGHT, SHORT, UNTOUCHED, Table
 from stealthrl.evaluation.wording import SHORT_TOKENS, words
+from stealthrl.plurals import counted
 
 _FEW_ABOVE = 3  # With fewer calibration texts above it than this, a threshold is mostly chance.
 
@@ -44,33 +45,36 @@ def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
 
     origin = "half of the data's documents" if texts.in_data.all() else "the calibration file"
     yield (
-        f"Thresholds were set{' for each domain' if analysis.per_domain else ''} on {sum(counts.values()):,} human "
-        f"texts from {origin}. False positive rates at those thresholds are measured on other texts."
+        f"Thresholds were set{' for each domain' if analysis.per_domain else ''} on "
+        f"{counted(sum(counts.values()), 'human text')} from {origin}. "
+        "False positive rates at those thresholds are measured on other texts."
     )
     fewest = min(counts.values())
-    held = f"The smallest domain's {fewest} human texts" if analysis.per_domain else f"{fewest} human texts"
+    whose = "The smallest domain's " if analysis.per_domain else ""
+    held = whose + counted(fewest, "human text is", "human texts are")
     for target in TARGETS:
         if fewest * target < _FEW_ABOVE:
             yield (
-                f"{held} are too few to set a threshold for {target:.0%} false positives: that takes "
+                f"{held} too few to set a threshold for {target:.0%} false positives: that takes "
                 f"{_FEW_ABOVE / target:.0f} or more. Expect about {expected_fpr(fewest, target):.1%} "
                 "on new texts, and read the achieved rate."
             )
     if (without := texts.in_data & np.isnan(threshold.by_text)).any():
         domains = texts.columns["domain"]
         names = ", ".join(domains.values[code] or "(no domain)" for code in np.unique(domains.codes[without]))
-        yield f"{without.sum():,} texts are left out of the rates, as no human text calibrates their domain: {names}."
+        left_out = counted(without.sum(), "text is", "texts are")
+        yield f"{left_out} left out of the rates, as no human text calibrates the domain: {names}."
 
 
 def _of_scores(analysis: Analysis, card: Scorecard) -> Iterator[str]:
     table = analysis.table
     if unscored := (table.untouched.present & np.isnan(card.untouched)).sum():
-        yield f"{unscored:,} untouched texts have no score, being too short or without a row, and are left out."
+        yield f"Left out: {counted(unscored, 'untouched text')} with no score, being too short or without a row."
     for method in table.methods[1:]:
         if absent := (method.present & np.isnan(method.scores[card.detector.name])).sum():
-            yield f"{absent:,} rewrites by {method.name} have a row for another detector only, and are left out."
+            yield f"Left out: {counted(absent, 'rewrite')} by {method.name} with a row for another detector only."
         if caught := (card.scores(method) == CAUGHT).sum():
-            yield f"{caught:,} rewrites by {method.name} have no score, and count as caught."
+            yield f"Counted as caught: {counted(caught, 'rewrite')} by {method.name} with no score."
 
     scores = card.untouched[~np.isnan(card.untouched)]
     if len(scores) > 1 and scores.min() == scores.max():
@@ -91,15 +95,16 @@ def _of_texts(analysis: Analysis) -> Iterator[str]:
     sources = texts.is_ai & analysis.table.untouched.present
     for method in analysis.table.methods[1:]:
         if strays := (method.present & ~sources).sum():
-            yield f"{strays:,} rewrites by {method.name} have no untouched text of the same id, and so no evasion."
+            rewrites = counted(strays, "rewrite")
+            yield f"{method.name} has {rewrites} with no untouched text of the same id, and so no evasion."
         elif (count := method.present.sum()) < sources.sum():
-            yield f"{method.name} has rewrites of {count:,} of the {sources.sum():,} AI texts. Only those count."
+            yield f"{method.name} has rewrites of {count:,} of {counted(sources.sum(), 'AI text')}. Only those count."
         if "faithful" in method.measures and (unjudged := np.isnan(method.measures["faithful"][method.present]).sum()):
-            yield f"{unjudged:,} rewrites by {method.name} have no 'faithful', and are left out of its evasion."
+            yield f"Left out of the evasion by {method.name}: {counted(unjudged, 'rewrite')} with no 'faithful'."
     if short := (texts.columns["length"].rows_of(SHORT) & texts.in_data).sum():
         yield (
-            f"{short:,} of the {texts.in_data.sum():,} texts are short, under {SHORT_TOKENS} tokens, "
-            "where detectors are least reliable."
+            f"Of {counted(texts.in_data.sum(), 'text')}, {counted(short, 'is', 'are')} short, "
+            f"under {SHORT_TOKENS} tokens, where detectors are least reliable."
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import SHORT, Method, Table
+from stealthrl.plurals import counted
 
 MAX_SHOWN_CHARACTERS = 3000
 
@@ -91,7 +92,7 @@ def mark_changes(source: str, text: str) -> tuple[Marked, Marked]:
 
 def _shown(text: str) -> str:
     more = len(text) - MAX_SHOWN_CHARACTERS
-    return f"{text[:MAX_SHOWN_CHARACTERS]} [{more:,} more characters are in samples.jsonl]" if more > 0 else text
+    return f"{text[:MAX_SHOWN_CHARACTERS]} [{counted(more, 'more character')} in samples.jsonl]" if more > 0 else text
 
 
 def _tags(table: Table, row: int) -> list[str]:

@@ -7,6 +7,7 @@ from stealthrl.evaluation.calibration import GIVEN, TARGETS
 from stealthrl.evaluation.resampling import Figure
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import UNNAMED, UNTOUCHED
+from stealthrl.plurals import counted
 
 _FEW_TEXTS = 30
 
@@ -38,9 +39,9 @@ def _untouched(entry: Entry, target: str) -> str:
     tpr, fpr = entry["tpr"][target], entry["achieved_fpr"][target]
     name, clauses = "the detector" if entry["detector"] == UNNAMED else entry["detector"], []
     if tpr.value is not None:
-        clauses.append(f"catches {with_range(tpr)} of {tpr.count:,} untouched AI texts")
+        clauses.append(f"catches {with_range(tpr)} of {counted(tpr.count, 'untouched AI text')}")
     if fpr.value is not None:
-        clauses.append(f"wrongly flags {with_range(fpr)} of {fpr.count:,} human texts")
+        clauses.append(f"wrongly flags {with_range(fpr)} of {counted(fpr.count, 'human text')}")
     if not clauses:
         return f"For {name}, no rate on untouched text can be given. {tpr.reason}"
     return f"At {target_name(target)}, {name} {', and '.join(clauses)}."
@@ -53,13 +54,14 @@ def _rewritten(entries: list[Entry], target: str) -> Iterator[str]:
         if faithful.value:
             by_strict = f", and {with_range(strict)} by the strict measure" if strict.value is not None else ""
             yield (
-                f"The strongest method, {best['method']}, rewrote {faithful.count:,} texts that it catches, and gets "
-                f"{with_range(faithful)} of them past it with their meaning kept{by_strict}."
+                f"The strongest method, {best['method']}, rewrote {counted(faithful.count, 'text')} that it catches, "
+                f"and gets {with_range(faithful)} past it with the meaning kept{by_strict}."
             )
         else:
             yield (
-                f"No method got a text that it catches past it with the meaning kept, in {faithful.count:,} tries. The "
-                f"true share may be up to {percent(faithful.interval[1])}, and a stronger attacker may do better."
+                "No method got a text that it catches past it with the meaning kept, "
+                f"in {counted(faithful.count, 'try', 'tries')}. "
+                f"The true share may be up to {percent(faithful.interval[1])}, and a stronger attacker may do better."
             )
         if faithful.count < _FEW_TEXTS:
             yield "That is too few texts to conclude much."

@@ -12,9 +12,10 @@ from stealthrl.errors import UserError
 from stealthrl.evaluation.overlap import document_of, gist
 from stealthrl.evaluation.table import UNTOUCHED, Texts, TextsBuilder
 from stealthrl.luggage import STANDARD_INPUT
+from stealthrl.plurals import counted
 from stealthrl.records import Record
 
-SHARED_WITH_TEST = "calibration rows share a document or a text with the human test rows, and are left out."
+SHARED_WITH_TEST = "Calibration rows that share a document or a text with the human test rows, and are left out"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def inputs_of(
     if calibration:
         humans, left_out = _calibration_rows(*calibration, records)
         records += humans
-        notes += [f"{left_out:,} {SHARED_WITH_TEST}"] if left_out else []
+        notes += [f"{SHARED_WITH_TEST}: {left_out:,}."] if left_out else []
 
     builder, documents = TextsBuilder(by), dict[str, str]()
     for row, record in enumerate(records):
@@ -140,7 +141,7 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
             raise UserError(f"{rewrite.origin}: its source has a rewrite by '{method}' already.")
         else:
             matched[method][free] = rewrite.text
-    return dict(matched), [f"{of_humans:,} rewrites are of human texts, and are left out."] if of_humans else []
+    return dict(matched), [f"Left out: {counted(of_humans, 'rewrite')} of human text."] if of_humans else []
 
 
 def source_id(row: Row) -> str | None:

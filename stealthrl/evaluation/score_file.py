@@ -31,6 +31,7 @@ from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import SHARED_WITH_TEST, source_id
 from stealthrl.evaluation.table import CAUGHT, UNNAMED, UNTOUCHED, Detector, Method, Table, TextsBuilder
 from stealthrl.luggage import locate
+from stealthrl.plurals import counted
 
 MAX_SERIES = 200  # Methods times detectors.
 
@@ -47,7 +48,7 @@ def read_scores(name: str, calibration: str | None, by: Sequence[str], data: Dat
         if locate(calibration).exists() and locate(calibration).samefile(locate(name)):
             raise UserError("--calibration must not be the file that is tested. Without it, the human rows are split.")
         if not sum(Reading(calibration, data, needs_text=False).parsed(partial(reader.add, False))):
-            why = f" Of its rows, {'; '.join(reader.notes())}" if reader.notes() else ""
+            why = "".join(f" {note}" for note in reader.notes())
             raise UserError(f"{calibration} has no untouched human row to calibrate on.{why}")
     return reader.table()
 
@@ -120,19 +121,20 @@ class _Reader:
         return True
 
     def notes(self) -> list[str]:
-        notes = [f"{count:,} {reason}" for reason, count in self._left_out.items()]
+        notes = [f"{reason}: {count:,}." for reason, count in self._left_out.items()]
         if self._lacks_ids and len(self._detectors) > 1:
             notes.append("A row without an 'id' is a text of its own, which the other detectors have not scored.")
         if copies := max(map(self._copies, self._detectors), default=0):
             notes.append(
-                f"Warning: {copies:,} calibration rows have the id and the score of a tested row. If they are the same "
-                "texts, the achieved false positive rates are not measured on other texts, and flatter the detector."
+                f"Warning: {counted(copies, 'calibration row has', 'calibration rows have')} the id and the score of a "
+                "tested row. If they are the same texts, the achieved false positive rates are not measured on other "
+                "texts, and flatter the detector."
             )
         return notes
 
     def table(self) -> Table:
         if not self._detectors:
-            raise UserError(f"No row is of use: {'; '.join(self.notes())}")
+            raise UserError(f"No row is of use. {' '.join(self.notes())}")
         texts = self._builder.build()
         count, methods = len(texts.ids), []
         for name in self._methods:
@@ -173,13 +175,13 @@ class _Reader:
 
     def _why_not(self, in_data: bool, is_ai: bool, method: str, detector: str, row: Row) -> str | None:
         if not is_ai and method != UNTOUCHED:
-            return "rows are rewrites of human text, and are left out."
+            return "Rows that are rewrites of human text, and are left out"
         if in_data:
             return None
         if is_ai:
-            return "calibration rows are AI texts, which set no threshold."
+            return "Calibration rows that are AI texts, which set no threshold"
         if detector not in self._detectors:
-            return "calibration rows are of a detector that the tested rows do not name."
+            return "Calibration rows of a detector that the tested rows do not name"
         document, text = cell_text(row.get("document")), text_of(row) if isinstance(row.get("text"), str) else None
         return SHARED_WITH_TEST if document in self._human_documents or text in self._human_texts else None
 

@@ -49,7 +49,7 @@ class Column:
         for code in sorted(shown, key=lambda code: _natural(names[code]) if numbers is None else numbers[code]):
             yield names[code], np.flatnonzero(self.codes == code)
         if pooled:
-            yield f"({len(pooled)} rarer values)", np.flatnonzero(np.isin(self.codes, pooled))
+            yield f"({len(pooled)} rarer value{'s' * (len(pooled) > 1)})", np.flatnonzero(np.isin(self.codes, pooled))
 
 
 @dataclass(frozen=True)

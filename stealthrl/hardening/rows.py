@@ -12,6 +12,7 @@ from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.calibration import TARGETS
 from stealthrl.evaluation.inputs import source_id
 from stealthrl.evaluation.overlap import gist, overlapping
+from stealthrl.plurals import counted
 from stealthrl.records import Record
 
 MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
@@ -76,8 +77,8 @@ def split_rows(rows: Sequence[Record], max_calibration_rows: int) -> RepairRows:
         )
     if len(split.sources) < MIN_AI_ROWS:
         raise UserError(
-            f"--data has too few AI rows: of its {counts['ai']}, {len(split.sources)} are left to train on once "
-            f"some documents are held back. A repair takes {MIN_AI_ROWS}."
+            f"--data has too few AI rows: of its {counts['ai']}, {counted(len(split.sources), 'is', 'are')} left to "
+            f"train on once some documents are held back. A repair takes {MIN_AI_ROWS}."
         )
     return split
 

@@ -9,6 +9,7 @@ from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import RunError
 from stealthrl.evaluation.calibration import TARGETS
 from stealthrl.hardening.rows import MIN_HUMAN_ROWS
+from stealthrl.plurals import counted
 from stealthrl.records import Measures, Record
 
 KINDS = {"overall": "over all human text", "every_group": "in the worst writer group"}
@@ -24,7 +25,9 @@ def thresholds_of(
             by_group[row.group].append(measured["score"])
     scores = [score for own in by_group.values() for score in own]
     if len(scores) < MIN_HUMAN_ROWS:
-        raise RunError(f"{detector.name} gave a score to {len(scores)} human rows, too few to set a threshold.")
+        raise RunError(
+            f"{detector.name} gave a score to {counted(len(scores), 'human row')}, too few to set a threshold."
+        )
 
     def described(target: float, own: Sequence[float]) -> dict[str, Any]:
         score = calibrate(detector, target, own).threshold

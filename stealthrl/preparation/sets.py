@@ -31,27 +31,27 @@ class Preparation:
         self._set_by_document: dict[str, str] = {}
         passages = self._without_borrowed(self._distinct(self._passages(self._whole_texts(records))))
         sizes = Counter(row.group for row in passages if row.label == "human" and row.group)
-        groups, unmatched = sorted(sizes), "passages have no match in length"
+        groups, unmatched = sorted(sizes), "passages with no match in length"
         if len(groups) > 1:
             smallest = min(groups, key=sizes.__getitem__)
-            unmatched += f", or none in '{smallest}', the smallest writer group, which has {sizes[smallest]:,}"
+            unmatched += f", or none in '{smallest}', the smallest writer group (it has {sizes[smallest]:,})"
         has_both_labels = len({row.label for row in passages}) > 1
         self.sets: dict[str, list[Record]] = {}
         for name in (TEST, CALIBRATION, TRAINING):
             own = shuffled(row for row in passages if self._set_by_document[row.columns["document"]] == name)
             shared = overlapping(own, [row for earlier in self.sets.values() for row in earlier])
-            own = self._keep(own, _without(own, shared), "passages share 12 words with one in another set")
+            own = self._keep(own, _without(own, shared), f"passages that share {OVERLAP_WORDS} words with another set")
             if settings.match_lengths:
                 own = self._keep(own, matched(own, groups, has_both_labels), unmatched)
             if name == CALIBRATION:  # Matched first, so that it has the lengths of the test.
-                own = self._keep(own, [r for r in own if r.label == "human"], "passages are AI text in calibration")
+                own = self._keep(own, [r for r in own if r.label == "human"], "AI passages in calibration")
             self.sets[name] = shuffled(own)
 
     def _whole_texts(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
             self.texts += 1
             if not is_untouched(record):
-                self.left_out["texts have a 'method', so they are rewrites"] += 1
+                self.left_out["texts with a 'method', which are rewrites"] += 1
             elif record.label is None:
                 raise UserError(f"{record.origin}: {NEEDS_LABEL}.")
             else:
@@ -68,11 +68,9 @@ class Preparation:
             columns |= {"document": document, "passage_of": record.id}
             if not (texts := list(passages_of(record.text, settings))):
                 self.left_out[
-                    f"texts have no {settings.min_words} to {settings.max_words} words in whole sentences"
+                    f"texts without {settings.min_words} to {settings.max_words} words in whole sentences"
                 ] += 1
-            texts = self._keep(
-                texts, texts[: settings.passages_per_text], "passages are over prepare.passages_per_text"
-            )
+            texts = self._keep(texts, texts[: settings.passages_per_text], "passages over prepare.passages_per_text")
             yield from (replace(record, id=_short_name(text), text=text, columns=columns) for text in texts)
 
     def _distinct(self, passages: Iterable[Record]) -> list[Record]:
@@ -82,17 +80,17 @@ class Preparation:
         distinct = []
         for same in by_words.values():
             if len({row.label for row in same}) > 1:
-                self.left_out["passages stand under both labels"] += len(same)
+                self.left_out["passages under both labels"] += len(same)
             else:
                 distinct.append(min(same, key=lambda row: (row.columns["document"], row.text)))
-                self.left_out["passages are repeats"] += len(same) - 1
+                self.left_out["passages that are repeats"] += len(same) - 1
         return distinct
 
     def _without_borrowed(self, passages: Sequence[Record]) -> list[Record]:
         """A model that continues a human opening has not written it."""
         human = {hash(run) for row in passages if row.label == "human" for run in _runs(row)}
         own = [row for row in passages if row.label == "human" or human.isdisjoint(map(hash, _runs(row)))]
-        return self._keep(passages, own, "AI passages share 12 words with a human one")
+        return self._keep(passages, own, f"AI passages that share {OVERLAP_WORDS} words with a human one")
 
     def _set_of(self, document: str) -> str:
         """A hash decides, so a document stays in its set when more data is added."""

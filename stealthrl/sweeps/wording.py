@@ -60,7 +60,7 @@ def finding(arms: Sequence[ArmSummary]) -> str:
 def caveats(arms: Sequence[ArmSummary]) -> Iterator[str]:
     runs = [run for arm in arms for run in arm["runs"]]
     if missing := sum(run["status"] != "finished" for run in runs):
-        yield f"{missing} of the {len(runs)} runs did not finish. The means leave them out, and --resume goes on."
+        yield f"Unfinished runs: {missing} of {len(runs)}. The means leave them out, and --resume goes on."
     finished = [arm for arm in arms if arm["finished_seeds"]]
     seeds = min((arm["finished_seeds"] for arm in finished), default=0)
     if seeds == 1:

@@ -7,6 +7,7 @@ from stealthrl.calibration import Calibration, calibrate, rows_needed
 from stealthrl.config.schema import Config
 from stealthrl.data.split import Split, split_sources
 from stealthrl.errors import RunError
+from stealthrl.plurals import counted
 from stealthrl.records import Pair, Record, Score, ScoreFailure
 from stealthrl.training.protocols import Scorer
 
@@ -49,4 +50,6 @@ def flagged_by(scores: dict[str, float], calibration: Calibration) -> set[str]:
 def _check_it_works(name: str, scores: Sequence[Score]) -> None:
     failures = [score for score in scores if isinstance(score, ScoreFailure)]
     if len(failures) > len(scores) / 2:
-        raise RunError(f"Scorer '{name}' failed on {len(failures)} of {len(scores)} texts. {failures[0].reason}")
+        raise RunError(
+            f"Scorer '{name}' failed on {len(failures)} of {counted(len(scores), 'text')}. {failures[0].reason}"
+        )

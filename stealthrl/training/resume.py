@@ -10,6 +10,7 @@ from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
 from stealthrl.config.yaml_text import parse_yaml
 from stealthrl.errors import UserError
+from stealthrl.plurals import counted
 from stealthrl.records import Record
 
 # These decide how long a run goes on and where, but not what it learns.
@@ -59,7 +60,7 @@ def check_same_policy(stored: Config, wanted: Config) -> None:
 def check_same_sources(stored: Sequence[Record], wanted: Sequence[Record]) -> None:
     if len(stored) != len(wanted):
         raise UserError(
-            f"Cannot resume with other data: the run has {len(stored)} sources, and this has {len(wanted)}."
+            f"Cannot resume with other data: the run has {counted(len(stored), 'source')}, and this has {len(wanted)}."
         )
     for old, new in zip(stored, wanted, strict=True):
         if old != new:

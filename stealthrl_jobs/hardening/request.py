@@ -9,6 +9,7 @@ from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import read_files
 from stealthrl.hardening.rows import apart_from, usable_rows
+from stealthrl.plurals import counted
 from stealthrl.records import Record
 from stealthrl_jobs.lineup import hub_revisions
 from stealthrl_jobs.policies import run_config, run_folder
@@ -49,12 +50,11 @@ class HardenRequest:
         given, tested = (read_files(names, config.data) for names in (self.data, self.test))
         rows, notes = usable_rows(given, detector.min_words), []
         if left_out := len(given) - len(rows):
-            notes.append(
-                f"{left_out:,} rows of --data are repeats or under {detector.min_words} words, and are left out."
-            )
+            fault = f"repeated or under {counted(detector.min_words, 'word')}"
+            notes.append(f"Left out: {counted(left_out, 'row')} of --data, {fault}.")
         kept = apart_from(rows, tested) if tested else rows
         if shared := len(rows) - len(kept):
-            overlap = f"{shared:,} of the {len(rows):,} rows of --data are of documents that overlap with --test"
+            overlap = f"Documents that overlap with --test hold {shared:,} of {counted(len(rows), 'row')} in --data"
             if shared > len(kept):
                 raise UserError(f"{overlap}. A repair must be tested on other texts than it learns from.")
             notes.append(f"{overlap}, and are left out.")

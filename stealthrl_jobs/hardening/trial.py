@@ -10,7 +10,7 @@ from stealthrl.data.sources import derive_seed
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.inputs import inputs_of
-from stealthrl.evaluation.overlap import count_overlap
+from stealthrl.evaluation.overlap import OVERLAP_WORDS, count_overlap
 from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import (
     AFTER,
@@ -26,6 +26,7 @@ from stealthrl.hardening.comparison import (
 from stealthrl.hardening.outputs import Provenance, write_card, write_report
 from stealthrl.hardening.rows import RepairRows, choose_left_out, without
 from stealthrl.hardening.typos import with_typos
+from stealthrl.plurals import counted
 from stealthrl.records import Pair, Record
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs.console import say
@@ -108,7 +109,8 @@ class Trial:
         for name, run in self._runs.items():
             folder = run_folder(run)
             if tested and folder.sources.exists() and (overlap := count_overlap(tested, folder.read_sources())):
-                yield f"Overlap: {name} was trained on texts that share a document or 12 words with {overlap:,} tested."
+                shared = f"a document or {OVERLAP_WORDS} words"
+                yield f"Overlap: {name} was trained on texts that share {shared} with {overlap:,} tested."
 
     def _choose_left_out(self, tested: Sequence[Record]) -> Iterator[tuple[str, str]]:
         asked = {"domain": self._settings.held_out_domain, "generator": self._settings.held_out_generator}
@@ -184,7 +186,8 @@ class Trial:
 
 def _describe_run(name: str, folder: RunFolder) -> str:
     config = folder.read_config()
-    steps = len(folder.metric_rows()) if folder.metrics.exists() else f"up to {config.trainer.max_steps}"
+    most = f"up to {counted(config.trainer.max_steps, 'step')}"
+    steps = counted(len(folder.metric_rows()), "step") if folder.metrics.exists() else most
     samples = config.trainer.groups_per_step * config.rollout.group_size
     against = ", ".join(each.name for each in config.reward.scored_detectors) or "no detector"
-    return f"{name} is {config.model.name}, trained against {against} for {steps} steps of {samples} samples."
+    return f"{name} is {config.model.name}, trained against {against} for {steps} of {samples} samples."

@@ -115,7 +115,7 @@ class Workshop:
             if one["finish_reason"] == "stop" and one["text"] != source.text
         }
         kept = [rewrites[pair] for pair in self.faithful(list(rewrites))]
-        say(f"{len(kept):,} of {len(policies) * len(sources):,} rewrites keep the meaning, and are no copies.")
+        say(f"Rewrites that keep the meaning, and are no copies: {len(kept):,} of {len(policies) * len(sources):,}.")
         return kept
 
     def faithful(self, pairs: Sequence[Pair]) -> list[Pair]:

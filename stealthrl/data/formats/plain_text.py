@@ -13,6 +13,7 @@ from stealthrl.data.formats.streams import as_text, lines_of, opened
 from stealthrl.data.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
 from stealthrl.data.names import LABEL_WORDS, TEXT, compact
 from stealthrl.errors import UserError
+from stealthrl.plurals import counted
 
 _TEXT_SUFFIXES = {".txt", ".text", ".md"}
 # Two lines with tabs inside, or the name of a column with no blank line below.
@@ -34,7 +35,7 @@ def text_files(name: str, folder: Path) -> list[Path]:
     if not (texts := [path for path in files if _is_text(path)]):
         raise UserError(f"The folder {name} has no .txt or .md file. Files of other kinds are given one by one.")
     if others := [str(path) for path in files if not _is_text(path)]:
-        note(f"{name}: {len(others):,} files are not .txt or .md, and are left out: {reprlib.repr(others)}.")
+        note(f"{name}: left out {counted(len(others), 'file')} other than .txt or .md: {reprlib.repr(others)}.")
     return texts
 
 

@@ -10,6 +10,7 @@ from stealthrl.data.cells import NO_VALUE
 from stealthrl.data.formats.sheet import Found, note
 from stealthrl.data.names import LABEL_FLAGS, MAIN_COLUMNS, ONLY_ONCE, OTHER_COLUMNS, compact
 from stealthrl.errors import UserError
+from stealthrl.plurals import counted
 
 Cells = Sequence[str]
 Line = tuple[int, Cells | ValueError]
@@ -130,7 +131,7 @@ def _needed(keys: Sequence[str], settings: FileConfig) -> int:
 def _fitted(cells: Cells, keys: Sequence[str], needed: int) -> Cells:
     if len(cells) < needed or any(map(str.strip, cells[len(keys) :])):
         raise ValueError(
-            f"it has {len(cells)} cells, and the header {len(keys)}. "
+            f"it has {counted(len(cells), 'cell')}, and the header {len(keys)}. "
             "A cell that holds the delimiter or a line break needs double quotes around it"
         )
     return [*cells, *[""] * len(keys)][: len(keys)]

@@ -8,6 +8,7 @@ from stealthrl.data.formats.sheet import note
 from stealthrl.data.formats.tables import main_names
 from stealthrl.data.names import compact
 from stealthrl.errors import UserError
+from stealthrl.plurals import counted
 
 
 def unwrapped(name: str, whole: dict[str, Any], settings: FileConfig) -> Iterable[Any] | None:
@@ -45,5 +46,5 @@ def _holds(value: Any, kind: type) -> bool:
 def _of_columns(name: str, columns: list[Any], rows: Iterable[Any]) -> Iterable[dict[str, Any]]:
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, list | tuple) or len(row) != len(columns):
-            raise UserError(f"{name}, row {number}: expected a value for each of the {len(columns)} columns.")
+            raise UserError(f"{name}, row {number}: expected {counted(len(columns), 'value')}, one for each column.")
         yield dict(zip(map(str, columns), row, strict=True))
