@@ -13,7 +13,7 @@ from stealthrl.errors import RunError, UserError
 from stealthrl_jobs import cli_data, cli_harden, cli_serve, cli_setup, cli_sweep
 from stealthrl_jobs.console import quiet_libraries, say
 from stealthrl_jobs.job import in_job
-from stealthrl_jobs.options import Address, By, ConfigName, Detectors, File, Out, Overrides, Resume
+from stealthrl_jobs.options import Address, By, ConfigName, Detectors, File, Out, Overrides, Resume, TrainingData
 from stealthrl_jobs.signals import Interrupted, raise_on_signals
 
 app = Typer(
@@ -45,9 +45,7 @@ def _options(
 
 @app.command()
 def train(
-    data: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Texts to train on. Repeatable. The default is a sample.")
-    ] = None,
+    data: TrainingData = None,
     out: Out = None,
     config: ConfigName = None,
     overrides: Overrides = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from stealthrl_jobs.job import in_job
-from stealthrl_jobs.options import Address, ConfigName, Out, Overrides, Resume
+from stealthrl_jobs.options import Address, ConfigName, Out, Overrides, Resume, TrainingData
 
 
 def sweep(
@@ -16,9 +16,7 @@ def sweep(
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Tries each value of a config key, or of `seed`. Repeatable.")
     ] = None,
-    data: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Texts to train on. Repeatable. The default is a sample.")
-    ] = None,
+    data: TrainingData = None,
     out: Out = None,
     config: ConfigName = None,
     overrides: Overrides = None,

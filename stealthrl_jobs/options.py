@@ -7,6 +7,9 @@ from typer import Argument, Option
 File = Annotated[
     str, Argument(metavar="FILE", help="A file or folder of texts, or - for standard input.", show_default=False)
 ]
+TrainingData = Annotated[
+    list[str] | None, Option("--data", metavar="FILE", help="Texts to train on. Repeatable. The default is a sample.")
+]
 ConfigName = Annotated[
     str | None, Option("--config", metavar="PRESET_OR_FILE", help="A preset or a YAML file. The default is demo.")
 ]
