@@ -1,1 +1,1 @@
-"""Reading texts, and choosing which of them each step trains on."""
+"""Reading texts, cutting them into parts, and choosing which of them each step trains on."""

@@ -71,9 +71,8 @@ class Columns:
         public = public_set(keys, self._name, text_was=self.taken_from.get("text"))
         texts = [] if "text" in keys else [key for key in keys if compact(key) in ("text", *TEXT)]
         is_pair = bool(public and public.name in PAIRS.values())
-        if (
-            is_pair or not self._needs_text
-        ):  # Beside a score, `content` may be anything, and two texts are one too many.
+        # Beside a score, `content` may be anything, and two texts are one too many.
+        if is_pair or not self._needs_text:
             texts, public = [], None if is_pair and not self._needs_text else public
         if len(texts) > 1:
             raise ValueError(f"the text could be in {' or in '.join(map(repr, texts))}. Set data.columns.text")
