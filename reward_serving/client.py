@@ -12,6 +12,7 @@ from ray.serve.exceptions import RayServeException
 from reward_serving.deployment import DEPLOYMENT, Service
 from reward_serving.requests import requests_for
 from stealthrl.errors import RunError
+from stealthrl.plurals import counted
 from stealthrl.records import Pair, Score
 
 _REQUESTS_IN_FLIGHT = 64  # For each scorer. Later ones wait here, where their deadline does not run.
@@ -59,4 +60,4 @@ class ServeScorer:
                     trouble = type(error).__name__
                 log.warning("Scorer '%s' lost a request (%s).", name, trouble)
                 await asyncio.sleep(_RETRY_PAUSE_S)
-        raise RunError(f"Scorer '{name}' stays down: {trouble}, after {self._attempts} attempts.")
+        raise RunError(f"Scorer '{name}' stays down: {trouble}, after {counted(self._attempts, 'attempt')}.")

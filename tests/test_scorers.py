@@ -104,7 +104,7 @@ def test_one_texts_failure_stays_its_own():
     expected = [1, ScoreFailure("RuntimeError: touched"), ScoreFailure("Its score is nan."), 1]
     assert measure(scorer, ["fine", "raise", "nan", "good"]) == expected
     (miscounted,) = measure(detector("python:tests.user_functions:too_few"), SHORT[:1])
-    assert "0 scores for 1 texts" in miscounted.reason
+    assert "0 scores for 1 text" in miscounted.reason
 
 
 def test_identity_follows_settings_weights_and_code_only(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from reward_serving.specs import ScorerSpec
 from reward_serving.user_code import load_callable
+from stealthrl.plurals import counted
 from stealthrl.records import Measures, Pair
 
 _CERTAINTY_MARGIN = 1e-12  # Keeps the log-odds of 0 and 1 finite.
@@ -22,7 +23,7 @@ class PythonFunction:
         returned = self._function(sources, texts) if self._spec.kind == "custom" else self._function(texts)
         scores = [float(score) for score in returned]
         if len(scores) != len(pairs):
-            raise ValueError(f"it returned {len(scores)} scores for {len(pairs)} texts")
+            raise ValueError(f"it returned {counted(len(scores), 'score')} for {counted(len(pairs), 'text')}")
         return [{"score": _log_odds(score) if self._spec.scale == "probability" else score} for score in scores]
 
 
