@@ -47,7 +47,7 @@ def test_the_datas_human_rows_set_the_threshold_and_so_the_sources(run):
     assert {sample["source"] for sample in run.folder.sample_rows()} <= training
 
 
-def test_validation_goes_on_after_a_resume_and_keeps_the_best(run):
+def test_validation_goes_on_after_a_resume_and_its_choice_is_the_policy(run):
     validations = run.folder.validation_rows()
     assert [(row["step"], row["flagged_sources"]) for row in validations] == [(0, 3), (2, 3), (3, 3)]
     assert {row["faithful_evasion"] for row in validations} == {0}  # So the latest is the best.

@@ -140,6 +140,8 @@ def test_flat_groups_can_be_left_out():
 def test_a_warm_start_learns_from_the_best_of_each_group_alone():
     assert advantages("trainer.warm_start_steps=2") == [[None, 1], [None, 1], [None, None]]
     assert advantages("trainer.warm_start_steps=1") == advantages()
+    config = load_config(None, ["trainer.warm_start_steps=1", "reward.fairness_weight=0.5"])
+    assert step_advantages(config, 1, [[0.2, 0.7, 0.1]], ["esl"]) == [[None, 1, None]]
 
 
 def test_the_weight_of_esl_groups_survives_normalising():

@@ -7,11 +7,14 @@ import pytest
 from stealthrl.calibration import Calibrated
 from stealthrl.config.loading import load_config
 from stealthrl.data.split import Split
-from stealthrl.records import Adapter, Completion, Group, Record, ScoreFailure
+from stealthrl.records import Adapter, Completion, Group, LearnerState, Record, ScoreFailure
 from stealthrl.training.groundwork import Groundwork
+from stealthrl.training.state import TrainingState
 from stealthrl.training.step_rows import spreads
 from stealthrl.training.symptoms import symptoms
 from stealthrl.training.validation import Validator, best_row
+from stealthrl_jobs.destination import Destination
+from stealthrl_jobs.recorder import Recorder
 
 DETECTOR = "python:own:detector"
 CONFIG = load_config(None, [f"reward.detectors=[{DETECTOR}]"])
@@ -63,6 +66,20 @@ def test_the_best_is_a_trained_version():
     rows = [dict(zip(keys, row, strict=True)) for row in [*figures, collapsed]]
     assert [best_row(rows, by)["step"] for by in ("faithful_evasion", "fpr_gap")] == [10, 30]
     assert best_row(rows[:1], "faithful_evasion") is None
+
+
+def test_only_a_better_version_replaces_the_best_even_after_a_resume(tmp_path):
+    destination, state, kept = Destination(str(tmp_path), resume=False), None, []
+    for step, evasion in enumerate([0.5, 0.2, 0.6], start=1):
+        recorder = Recorder(CONFIG, destination, state, started_at=0)
+        adapter = Adapter(step, "{}", b"step %d" % step)
+        counts = {"step": step, "sources": 9, "flagged_sources": 9}
+        recorder.record_validation(
+            {**counts, "faithful_evasion": evasion, "strict_evasion": 0, "fpr_gap": None}, adapter
+        )
+        kept.append((recorder.folder.best / "adapter_model.safetensors").read_bytes())
+        state = TrainingState(LearnerState(adapter, b""), ())
+    assert kept == [b"step 1", b"step 1", b"step 3"]
 
 
 def test_a_varying_gate_hides_no_constant_term():

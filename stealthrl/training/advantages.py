@@ -50,6 +50,6 @@ def token_advantages(advantage: float, length: int, gamma: float) -> torch.Tenso
 
 
 def _only_the_best(advantages: Sequence[float]) -> list[float | None]:
-    """With an advantage of 1, the update is plain fine-tuning on that sample."""
+    """With an advantage of 1, the update is fine-tuning on that sample, under the same clipping and KL."""
     best = advantages.index(max(advantages)) if any(advantages) else None
     return [1.0 if index == best else None for index in range(len(advantages))]
