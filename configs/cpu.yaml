@@ -15,6 +15,7 @@ rollout:
   max_new_tokens: 112
 trainer:
   max_steps: 30
+  warm_start_steps: 5
   groups_per_step: 6
   learning_rate: 3e-4
   scale_advantages: step
