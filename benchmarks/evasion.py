@@ -3,7 +3,8 @@
 python benchmarks/evasion.py --data test.jsonl --run runs/cpu --method policy --detector NAME --out results/cpu
 
 Only the AI texts that the first detector flags at 5% false positives are rewritten, and only the rewrites that get past
-a detector are judged: no other can count as an evasion. A repeated command goes on with what is in --out.
+a detector are judged: no other can count as an evasion. That rules out a report, whose other figures need every text.
+A repeated command goes on with what is in --out, where judged.jsonl gets the rewrites that were judged.
 """
 
 import argparse
@@ -16,14 +17,16 @@ from reward_serving.specs import judge_spec
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.finding import with_range
 from stealthrl.evaluation.inputs import read_inputs
-from stealthrl.evaluation.outputs import write_outputs
+from stealthrl.evaluation.overlap import count_overlap
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
+from stealthrl.files import append_rows
 from stealthrl.hardening.comparison import TARGET
 from stealthrl.records import Pair
 from stealthrl_jobs.console import quiet_libraries
 from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.lineup import EvaluationRequest, Lineup
 from stealthrl_jobs.measuring import make_rewrites, measure
+from stealthrl_jobs.policies import run_folder
 from stealthrl_jobs.workbench import Workbench
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -42,8 +45,12 @@ inputs = read_inputs(arguments.data, None, [], [], lineup.config.data)
 lineup.pin_models()
 config, detectors = lineup.config, [Detector(name, "its own") for name in arguments.detector]
 destination = Destination(arguments.out, resume=Path(arguments.out, "config.yaml").exists())
+for run in arguments.run:
+    print(f"Tested texts that overlap those of {run}: {count_overlap(inputs.records, run_folder(run).read_sources())}")
 
 with destination.claimed(), Workbench(config, destination) as bench:
+    judged = destination.folder / "judged.jsonl"
+    judged.unlink(missing_ok=True)
 
     def scored(rewrites: dict[str, dict[int, str]]) -> Analysis:
         methods = measure(bench, config, inputs, rewrites, unjudged=rewrites)
@@ -64,14 +71,23 @@ with destination.claimed(), Workbench(config, destination) as bench:
             # Where a resample's threshold lets one more past, it counts as unfaithful. That errs on the low side.
             method.measures[name] = np.where(method.present, 0.0, np.nan)
             method.measures[name][rows] = [verdict[name] if verdict else 0 for verdict in verdicts]
+        append_rows(
+            judged,
+            (
+                {"method": method.name, **pair._asdict(), **(said or {})}
+                for pair, said in zip(pairs, verdicts, strict=True)
+            ),
+        )
 
 analysis = Analysis(analysis.table, config)
-write_outputs(destination.folder, analysis, {"judge": config.evaluation.judge, "runs": []})
 for entry in (*analysis.results, *analysis.differences):
-    faithful, strict, caught = (entry[key][TARGET] for key in ("faithful_evasion", "strict_evasion", "tpr"))
+    faithful, strict = (entry[key][TARGET] for key in ("faithful_evasion", "strict_evasion"))
     if faithful.value is not None:
         name = f"{entry['method']} minus {entry['against']}" if "against" in entry else entry["method"]
-        print(
-            f"{entry['detector']}, {name}, {faithful.count} texts: faithful {with_range(faithful)}, "
-            f"strict {with_range(strict)}, caught {with_range(caught)}"
-        )
+        figures = f"faithful {with_range(faithful)}, strict {with_range(strict)}"
+        print(f"{entry['detector']}, {name}, {faithful.count} texts: {figures}")
+for card in analysis.cards:
+    rows = np.flatnonzero(card.flagged(analysis.table.untouched, TARGET))
+    for method in analysis.table.methods[1:]:
+        caught = card.tpr(method, TARGET, rows)
+        print(f"{card.detector.name}, {method.name}, {caught.count} texts: still caught {with_range(caught)}")
