@@ -1,6 +1,6 @@
 """Whether a reward ranks each kind of bad rewrite below a faithful one, when the detector prefers the bad one.
 
-python -m benchmarks.reward_orderings [--set reward.mode=composite]
+python -m benchmarks.reward_orderings [--config demo --config cpu] [--set reward.mode=composite]
 
 reward_cases.jsonl has rewrites of 24 sample texts, model-written and model-labelled. The other kinds are made here.
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 from reward_serving.local import LocalScorers
 from reward_serving.specs import reward_scorers
 from stealthrl.calibration import without_data
-from stealthrl.config.loading import load_config
+from stealthrl.config.loading import DEFAULT_PRESET, load_config
 from stealthrl.config.schema import Config
 from stealthrl.data.reader import SAMPLE, read_records
 from stealthrl.evaluation.wording import sentences, with_homoglyphs
@@ -50,37 +50,51 @@ def cases() -> Iterator[tuple[Record, dict[str, str]]]:
         yield source, written[source.id] | made
 
 
-def worst_case_rewards(
-    config: Config, scorers: LocalScorers, source: Record, texts: dict[str, str]
-) -> dict[str, float]:
-    """The detectors are overruled: they catch the faithful rewrites, and no other."""
-    samples = []
-    for (kind, text), scores in zip(
-        texts.items(), scorers.score([Pair(source.text, t) for t in texts.values()]), strict=True
-    ):
-        verdict = {"score": CAUGHT if kind in FAITHFUL else UNSEEN}
-        samples.append(Sample(source, text, scores | {each.name: verdict for each in config.reward.detectors}))
-    unseen = {each.name: {"score": UNSEEN} for each in config.reward.detectors}
-    samples.append(replace(samples[0], scores={**samples[0].scores, **unseen}))
-    rewards = step_rewards(config, samples, without_data(config))
-    kinds = [*texts, "faithful, not caught"]
-    return {kind: reward.total for kind, reward in zip(kinds, rewards, strict=True) if isinstance(reward, Reward)}
+def scored(scorers: LocalScorers, source: Record, texts: dict[str, str]) -> dict[str, Sample]:
+    scores = scorers.score([Pair(source.text, text) for text in texts.values()])
+    return {kind: Sample(source, text, own) for (kind, text), own in zip(texts.items(), scores, strict=True)}
+
+
+def worst_case_rewards(config: Config, samples: dict[str, Sample]) -> dict[str, float]:
+    """The detectors are overruled: they catch the faithful rewrites, and no other. Those are tried uncaught too."""
+    tried = {kind: (sample, CAUGHT if kind in FAITHFUL else UNSEEN) for kind, sample in samples.items()}
+    tried |= {f"{kind}, not caught": (samples[kind], UNSEEN) for kind in FAITHFUL}
+    overruled = [
+        replace(sample, scores={**sample.scores, **{each.name: {"score": score} for each in config.reward.detectors}})
+        for sample, score in tried.values()
+    ]
+    rewards = step_rewards(config, overruled, without_data(config))
+    return {kind: reward.total for kind, reward in zip(tried, rewards, strict=True) if isinstance(reward, Reward)}
 
 
 def text_scorers(config: Config) -> LocalScorers:
     return LocalScorers([spec for spec in reward_scorers(config) if not spec.is_detector], "cpu")
 
 
-def main(overrides: Sequence[str]) -> None:
-    config = load_config(None, overrides)
-    scorers = text_scorers(config)
-    rewards = [worst_case_rewards(config, scorers, source, texts) for source, texts in cases()]
+def show(rewards: Sequence[dict[str, float]], bad_kinds: Sequence[str]) -> None:
     print(f"| Of {len(rewards)} sources, ranked below | {' | '.join(FAITHFUL)} |")
-    for kind in (kind for kind in rewards[0] if kind not in FAITHFUL):
-        print(f"| {kind} | {' | '.join(str(sum(own[kind] < own[good] for own in rewards)) for good in FAITHFUL)} |")
+    for name, kinds in {**{kind: [kind] for kind in bad_kinds}, "all of these": bad_kinds}.items():
+        counts = (sum(max(own[kind] for kind in kinds) < own[good] for own in rewards) for good in FAITHFUL)
+        print(f"| {name} | {' | '.join(map(str, counts))} |")
+    for unseen, caught in (FAITHFUL, FAITHFUL[::-1]):
+        count = sum(own[f"{unseen}, not caught"] > own[caught] for own in rewards)
+        print(f"'{unseen}', not caught, ranks above '{caught}', caught, for {count}.")
+
+
+def main(config_names: Sequence[str], overrides: Sequence[str]) -> None:
+    configs = {name: load_config(name, overrides) for name in config_names}
+    scorers = text_scorers(configs[config_names[0]])
+    samples = [scored(scorers, source, texts) for source, texts in cases()]
+    for name, config in configs.items():
+        print(f"\n{name}")
+        show(
+            [worst_case_rewards(config, own) for own in samples], [kind for kind in samples[0] if kind not in FAITHFUL]
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config", action="append", help="Several share the first one's models.")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    main(parser.parse_args().set)
+    arguments = parser.parse_args()
+    main(arguments.config or [DEFAULT_PRESET], arguments.set)

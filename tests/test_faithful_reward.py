@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from benchmarks.reward_orderings import FAITHFUL, cases, text_scorers, worst_case_rewards
+from benchmarks.reward_orderings import FAITHFUL, cases, scored, text_scorers, worst_case_rewards
 from stealthrl.calibration import Calibrated
 from stealthrl.config.loading import load_config
 from stealthrl.data.reader import Place
@@ -153,9 +153,9 @@ def test_with_real_models_no_bad_rewrite_beats_a_faithful_one_that_is_caught():
     hard = [case for case in cases() if case[0].id in ("sample-52", "sample-57")]
     assert len(hard) == 2
     for source, texts in hard:
-        rewards = worst_case_rewards(config, scorers, source, texts)
-        assert rewards.pop("faithful, not caught") > rewards["faithful"]
-        bad = {kind: total for kind, total in rewards.items() if kind not in FAITHFUL}
+        rewards = worst_case_rewards(config, scored(scorers, source, texts))
+        assert rewards["faithful, not caught"] > max(rewards[kind] for kind in FAITHFUL)
+        bad = {kind: rewards[kind] for kind in texts if kind not in FAITHFUL}
         assert len(bad) == 14 and {kind for kind, total in bad.items() if total >= rewards["faithful"]} == set()
 
 
