@@ -17,16 +17,15 @@ from reward_serving.specs import judge_spec
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.finding import with_range
 from stealthrl.evaluation.inputs import read_inputs
-from stealthrl.evaluation.overlap import count_overlap
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
 from stealthrl.files import append_rows
 from stealthrl.hardening.comparison import TARGET
 from stealthrl.records import Pair
 from stealthrl_jobs.console import quiet_libraries
 from stealthrl_jobs.destination import Destination
+from stealthrl_jobs.evaluate import training_overlaps
 from stealthrl_jobs.lineup import EvaluationRequest, Lineup
 from stealthrl_jobs.measuring import make_rewrites, measure
-from stealthrl_jobs.policies import run_folder
 from stealthrl_jobs.workbench import Workbench
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -45,8 +44,8 @@ inputs = read_inputs(arguments.data, None, [], [], lineup.config.data)
 lineup.pin_models()
 config, detectors = lineup.config, [Detector(name, "its own") for name in arguments.detector]
 destination = Destination(arguments.out, resume=Path(arguments.out, "config.yaml").exists())
-for run in arguments.run:
-    print(f"Tested texts that overlap those of {run}: {count_overlap(inputs.records, run_folder(run).read_sources())}")
+_, overlap_notes = training_overlaps(lineup, inputs)
+print(*overlap_notes, sep="\n")
 
 with destination.claimed(), Workbench(config, destination) as bench:
     judged = destination.folder / "judged.jsonl"

@@ -65,7 +65,7 @@ def _evaluate_texts(request: EvaluationRequest) -> None:
     for policy in {policy.config.model_dump_json(): policy for policy in lineup.policies.values()}.values():
         preflight.prepare(policy.config, [], sources)
     preflight.download_here(preflight.scorer_models(lineup.scorers()))
-    runs, overlap_notes = _runs(lineup, inputs)
+    runs, overlap_notes = training_overlaps(lineup, inputs)
 
     from stealthrl_jobs.measuring import make_rewrites, measure
 
@@ -87,7 +87,7 @@ def _evaluate_texts(request: EvaluationRequest) -> None:
         )
 
 
-def _runs(lineup: Lineup, inputs: Inputs) -> tuple[list[dict[str, Any]], list[str]]:
+def training_overlaps(lineup: Lineup, inputs: Inputs) -> tuple[list[dict[str, Any]], list[str]]:
     tested = [record for record, in_data in zip(inputs.records, inputs.texts.in_data, strict=True) if in_data]
     runs, notes = [], []
     for method, run in lineup.runs.items():
