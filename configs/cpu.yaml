@@ -25,8 +25,9 @@ trainer:
 reward:
   mode: faithful
   evasion_margin: 3
-  # Little is paid for a faithful rewrite that is caught. With more, the policy learns faithfulness and little else.
-  floor: 0.02
+  # Little is paid for a faithful rewrite that is caught. With much more, the policy learns faithfulness and little else.
+  # With less, an added claim that evades pays better than that rewrite.
+  floor: 0.03
   semantic_weight: 0.2
   quality_weight: 0.2
   fairness_weight: 0

@@ -14,7 +14,8 @@ from stealthrl_jobs.reward import _sample
 
 SOURCE = "The council of Leeds voted on Monday to build 40 new homes, which will open to families in the spring."
 REWRITE = "On Monday, the Leeds council approved 40 new houses, and families can move into them in spring."
-CONFIG = load_config(None, ["reward.detectors=[python:some:detector]", "quality.quality_balance=0"])
+SETTINGS = ["reward.detectors=[python:some:detector]", "quality.quality_balance=0"]
+CONFIG = load_config(None, SETTINGS)
 
 
 def reward(text=REWRITE, score=1.0, cut_off=False, config=CONFIG, perplexity=30, step=None, **semantic):
@@ -69,8 +70,10 @@ def test_a_closed_gate_leaves_nothing_however_well_it_evades(gate, change):
         {"negations_flipped": 1},
     ],
 )
-def test_one_false_fact_costs_more_than_evasion_pays(change):
-    assert reward(score=-12, **change).total < reward(score=12).total
+@pytest.mark.parametrize("preset", ["demo", "cpu", "gpu", "cluster"])
+def test_one_false_fact_costs_more_than_evasion_pays(preset, change):
+    config = load_config(preset, SETTINGS)
+    assert reward(score=-12, config=config, **change).total < reward(score=12, config=config).total
 
 
 @pytest.mark.parametrize(("step", "floor"), [(1, 0), (15, 0.2), (99, 0.4), (None, 0.32)])
