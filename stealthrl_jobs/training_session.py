@@ -10,7 +10,7 @@ from stealthrl.calibration import rows_needed
 from stealthrl.config.schema import Config
 from stealthrl.data.sources import PromptSchedule
 from stealthrl.plurals import counted
-from stealthrl.training.groundwork import Groundwork, lay_groundwork
+from stealthrl.training.groundwork import Groundwork, lay_groundwork, split_warnings
 from stealthrl.training.loop import Parts, train
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.state import TrainingState
@@ -67,11 +67,13 @@ async def _train(plan: Plan, services: list[Service], state: TrainingState | Non
 
 
 async def _lay_groundwork(config: Config, folder: RunFolder, detectors: ServeScorer) -> Groundwork:
-    human_rows = folder.read_human_rows()
+    sources, human_rows = folder.read_sources(), folder.read_human_rows()
     if config.reward.scored_detectors and (human_rows or config.data.flagged_only):
         say("Scoring the untouched texts.")
-    groundwork = await lay_groundwork(config, folder.read_sources(), human_rows, detectors)
+    groundwork = await lay_groundwork(config, sources, human_rows, detectors)
     folder.write_groundwork(groundwork)
+    for warning in split_warnings(config, sources, groundwork.split):
+        warn(warning)
     for name, each in groundwork.calibration.items():
         origin = f"from {each.human_rows} human rows" if each.origin == "data" else each.origin
         message = f"{name} flags above {each.threshold:.3f} ({origin})."

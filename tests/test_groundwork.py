@@ -11,7 +11,7 @@ from stealthrl.config.scoring import DetectorConfig
 from stealthrl.data.split import calibration_rows
 from stealthrl.errors import RunError, UserError
 from stealthrl.records import Record, ScoreFailure
-from stealthrl.training.groundwork import lay_groundwork
+from stealthrl.training.groundwork import lay_groundwork, split_warnings
 from stealthrl.training.run_folder import RunFolder
 
 OWN, CLASSIFIER, STATISTIC = (
@@ -84,6 +84,23 @@ def test_validation_takes_the_sources_that_its_measure_counts(best_by, each_grou
     split = groundwork(f"validation={{sources: 9, best_by: {best_by}}}", sources=[*SOURCES, *writers]).split
     groups = [row.group for row in split.validation]
     assert (len(groups), groups.count("esl"), groups.count("native")) == (9, each_group, each_group)
+
+
+@pytest.mark.parametrize(("best_by", "expected"), [("faithful_evasion", 5), ("fpr_gap", 3)])
+def test_a_cap_on_sources_keeps_each_groups_share_of_what_validation_leaves(best_by, expected):
+    machine = [Record(f"m{n}", f"{n} machine", "ai") for n in range(800)]
+    writers = [Record(f"{group}{n}", f"{n} {group}", "human", group) for group in ("esl", "native") for n in range(90)]
+    settings = f"validation={{sources: 98, best_by: {best_by}}}", "data.max_sources=50"
+    groups = [row.group for row in groundwork(*settings, sources=[*machine, *writers]).split.training]
+    assert (len(groups), groups.count("esl"), groups.count("native")) == (50, expected, expected)
+
+
+@pytest.mark.parametrize(("max_sources", "weight", "count"), [(5, 0.2, 1), (5, 0, 0), (200, 0.2, 0)])
+def test_a_fairness_weight_with_no_esl_source_left_to_weigh_is_warned_of(max_sources, weight, count):
+    sources = [*SOURCES, Record("e", "1 essay", "human", "esl")]
+    settings = [f"data.max_sources={max_sources}", f"reward.fairness_weight={weight}"]
+    split = groundwork(*settings, sources=sources).split
+    assert len(list(split_warnings(load_config(None, settings), sources, split))) == count
 
 
 def test_flagged_only_keeps_those_above_the_threshold():

@@ -49,7 +49,7 @@ class DataConfig(FileConfig):
     flagged_only: bool = False
     """Trains and validates only on texts that a detector flags untouched, and on human sources"""
     max_sources: PositiveInt | None = None
-    """Trains on at most this many, counted after cutting into parts"""
+    """Trains on at most this many, counted after cutting into parts, and drawn from each group by its share"""
 
 
 READING_KEYS = (*FileConfig.model_fields, "files")  # They describe files, so they are no part of an experiment.

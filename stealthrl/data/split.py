@@ -40,7 +40,7 @@ async def split_sources(sources: Sequence[Record], config: Config, are_flagged: 
     training = [source for source in sources if _document(source) not in documents and source.text not in texts]
     training = [part for source in training for part in in_parts(source, config.rollout)]
     if screen or data.max_sources:
-        training = await _first(shuffled(training), data.max_sources or len(training), screen)
+        training = await _first(_in_proportion(training), data.max_sources or len(training), screen)
     if not training:
         cause = "data.flagged_only is set, and no detector flags one" if screen else "validation holds back every text"
         raise UserError(f"No source is left to train on: {cause}.")
@@ -80,6 +80,15 @@ def _taking_turns(sources: Iterable[Record]) -> list[Record]:
     for source in sources:
         by_group[source.group].append(source)
     return [source for source in chain.from_iterable(zip_longest(*by_group.values())) if source]
+
+
+def _in_proportion(sources: Iterable[Record]) -> list[Record]:
+    """Any first stretch has each group's share. Plain shuffling would lack those whose first rows validation took."""
+    by_group: dict[tuple[bool, str | None], list[Record]] = defaultdict(list)
+    for source in shuffled(sources):
+        by_group[source.label == "human", source.group].append(source)
+    placed = [((rank + 0.5) / len(rows), row) for rows in by_group.values() for rank, row in enumerate(rows)]
+    return [row for _, row in sorted(placed, key=lambda entry: entry[0])]
 
 
 def shuffled(rows: Iterable[Record]) -> list[Record]:

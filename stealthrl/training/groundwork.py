@@ -1,6 +1,6 @@
 """What a run settles once, before its first step: the detectors' thresholds, and the part that each source plays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from stealthrl.calibration import Calibration, calibrate, rows_needed
@@ -33,6 +33,15 @@ async def lay_groundwork(
         return [bool(flagged_by(scores, calibration)) for scores in await detector_scores(detectors, rows)]
 
     return Groundwork(calibration, await split_sources(sources, config, are_flagged))
+
+
+def split_warnings(config: Config, sources: Sequence[Record], split: Split) -> Iterator[str]:
+    in_data, in_training = (any(row.group == "esl" for row in rows) for rows in (sources, split.training))
+    if config.reward.fairness_weight and in_data and not in_training:
+        yield (
+            "reward.fairness_weight does nothing, as no source of the group 'esl' is left to train on. "
+            "See data.max_sources and validation.sources."
+        )
 
 
 async def detector_scores(detectors: Scorer, rows: Sequence[Record]) -> list[dict[str, float]]:
