@@ -35,6 +35,8 @@ _TRIAL = [
     "validation={sources: 0, best_by: faithful_evasion}",
     "calibration.max_rows=32",
 ]
+# An untrained policy often passes no gate, and equal rewards give no update.
+_TIE_BREAK = ["reward.custom=reward_serving.tie_break:reward", "resources.custom={cpus: 0, gpus: 0}"]
 
 
 def doctor(config_name: str | None, overrides: Sequence[str], data: Sequence[str], step: bool) -> None:
@@ -57,7 +59,7 @@ def doctor(config_name: str | None, overrides: Sequence[str], data: Sequence[str
     if problems:
         raise UserError("\n".join(dict.fromkeys(problems)))
     if step:
-        _take_steps(config_name, [*overrides, *_TRIAL], data)
+        _take_steps(config_name, [*overrides, *_TRIAL, *([] if config.reward.custom else _TIE_BREAK)], data)
     say("No problem was found." + ("" if step else " `--step` tries real training as well."), "bold green")
 
 

@@ -89,6 +89,18 @@ def test_doctor_names_every_problem(policy):
     assert "Model 'nobody/no-such-model' is not" in said and "Cannot read absent.csv" in said
 
 
+def test_doctor_sees_the_adapter_taken_though_no_rewrite_passes_the_gate(policy, gpt2, encoder, judge, tmp_path):
+    settings = [
+        *tiny.settings(policy),
+        "reward={mode: faithful, detector_weight: 0}",
+        f"semantic={{model: {encoder}, layer: 1, entailment_model: {judge}}}",
+        f"quality.perplexity_model={gpt2}",
+    ]
+    said = Command("doctor", "--step", settings=settings, cwd=tmp_path).finish().stderr
+    assert said.count("gate 0.000") == 2
+    assert "Sampler and learner agree" in said and "hardly changed" not in said
+
+
 def test_doctor_fails_a_sampler_that_ignores_its_adapter(capsys):
     steps = [{"logprob_mismatch": 1e-6, "kl": 0}, {"logprob_mismatch": 0.02, "kl": 0.001}]
     with pytest.raises(RunError, match="1e-06 before the update and 0.02 after"):
