@@ -5,7 +5,7 @@ BENCH_VENV := $(if $(EXTRAS),.venv,.venv-vllm)
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 CONFIGS := $(wildcard configs/*.yaml)
 
-.PHONY: demo test test-vllm test-repair test-cluster bench bench-scaling lint install setup setup-vllm setup-bench docs lock
+.PHONY: demo test test-vllm test-cuda test-repair test-cluster bench bench-scaling lint install setup setup-vllm setup-bench docs lock
 
 demo: .venv/.demo-models
 	.venv/bin/stealthrl train --out $(DEMO) --set trainer.max_steps=3
@@ -16,6 +16,9 @@ test: setup lint
 
 test-vllm: setup-vllm
 	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py
+
+test-cuda: install
+	.venv/bin/pytest -m cuda tests/test_cuda.py
 
 test-repair: install
 	.venv/bin/pytest -m trial

@@ -73,3 +73,11 @@ def episodes(groups, reference):
 def plain_logprobs(model, prompt, completion, temperature):
     logits = model(torch.tensor([[*prompt, *completion]])).logits[0, len(prompt) - 1 : -1]
     return (logits / temperature).log_softmax(-1)[range(len(completion)), completion]
+
+
+def trained(model):
+    return [tensor for tensor in model.parameters() if tensor.requires_grad]
+
+
+def flat_gradient(model):
+    return torch.cat([tensor.grad.flatten() for tensor in trained(model)]).cpu()

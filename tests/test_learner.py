@@ -17,7 +17,7 @@ from stealthrl.models.memory import LOGIT_TOKENS
 from stealthrl.models.packing import PackedGroups, TokenGroup, microbatches
 from stealthrl.records import Group
 from tests import tiny
-from tests.local_parts import SOURCES, episodes, plain_logprobs, prompts
+from tests.local_parts import SOURCES, episodes, flat_gradient, plain_logprobs, prompts, trained
 
 # Uneven lengths; both stop ids, of which one is also the pad id; one cut off; one empty.
 COMPLETIONS = [(50, 60, 70, 80, 90, 100, tiny.END), (200, tiny.OTHER_END), (9, 8, 7, 6, 5), (tiny.END,)]
@@ -34,14 +34,6 @@ def one_unclipped_episode(config, token_ids):
     (episode,) = group.episodes
     on_policy = replace(episode.completion, rollout_logprobs=episode.reference_logprobs)
     return replace(group, episodes=(replace(episode, completion=on_policy, advantage=1.0),))
-
-
-def trained(model):
-    return [tensor for tensor in model.parameters() if tensor.requires_grad]
-
-
-def gradient(learner):
-    return torch.cat([tensor.grad.flatten() for tensor in trained(learner.policy)])
 
 
 GROUPS = [
@@ -126,7 +118,7 @@ def test_the_split_into_microbatches_changes_no_gradient(policy):
     for max_tokens in (1000, len(groups[0].prompt_ids) + 9, 1):
         learner = GrpoLearner(tiny.config(policy, f"trainer.microbatch_tokens={max_tokens}"), "cpu")
         learner.accumulate_gradients(groups, kl_beta=0.1)
-        gradients.append(gradient(learner))
+        gradients.append(flat_gradient(learner.policy))
     assert gradients[0].norm() > 0.01
     for other in gradients[1:]:
         torch.testing.assert_close(other, gradients[0], atol=1e-5, rtol=1e-4)
@@ -138,7 +130,7 @@ def test_each_rank_does_only_its_part_of_the_work(policy, monkeypatch):
     for rank in (Rank(), Rank(0, 2), Rank(1, 2)):
         learner = GrpoLearner(config, "cpu", rank=rank)
         learner.accumulate_gradients(batch(config), kl_beta=0.1)
-        gradients.append(gradient(learner))
+        gradients.append(flat_gradient(learner.policy))
     whole, first, second = gradients
     assert min(first.norm(), second.norm()) > 0.01 * whole.norm()
     torch.testing.assert_close(first + second, whole, atol=1e-5, rtol=1e-4)
@@ -153,7 +145,7 @@ def test_every_sampled_token_counts_whatever_its_id(policy):
 
     only_a_stop_token = GrpoLearner(config, "cpu")
     only_a_stop_token.accumulate_gradients([one_unclipped_episode(config, (tiny.END,))], kl_beta=0)
-    assert gradient(only_a_stop_token).norm() > 0
+    assert flat_gradient(only_a_stop_token.policy).norm() > 0
 
 
 def test_gamma_discounts_early_tokens(policy):
@@ -169,7 +161,7 @@ def test_gradients_are_clipped(policy):
     config = tiny.config(policy, "trainer.max_grad_norm=0.001")
     learner = GrpoLearner(config, "cpu")
     assert learner.update(batch(config), 0.01, 0.0).metrics["grad_norm"] > 0.01
-    assert gradient(learner).norm().item() == pytest.approx(0.001, rel=0.01)
+    assert flat_gradient(learner.policy).norm().item() == pytest.approx(0.001, rel=0.01)
 
 
 def test_a_gradient_that_is_not_finite_never_reaches_the_weights(policy):

@@ -34,6 +34,7 @@ from stealthrl.hardening.weights import group_weights, label_weights
 from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef
 from stealthrl.records import Example, Pair, Record
 from tests import tiny
+from tests.local_parts import flat_gradient
 
 CONFIG = load_config(None, ["model.dtype=float32", "harden={batch_size: 4, epochs: 2, learning_rate: 0.003}"])
 
@@ -177,7 +178,7 @@ def test_the_loop_hands_the_group_weights_to_the_learner():
 def test_the_loss_is_that_of_the_detectors_own_score_and_weights_scale_the_gradient(classifier):
     def gradient(*examples):
         losses = learner.accumulate_gradients(examples)
-        return losses, torch.cat([each.grad.flatten() for each in learner.model.parameters() if each.requires_grad])
+        return losses, flat_gradient(learner.model)
 
     learner, (short, long) = LocalTuner(ModelRef(classifier)).learner, (tiny.TEXTS[0][:60], tiny.TEXTS[1])
     (score,), (loss,) = scores(classifier, [short]), gradient(Example(short, False, 1))[0]
