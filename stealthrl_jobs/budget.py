@@ -71,7 +71,8 @@ def _model_gib(config: Config, name: str, scorer: ScorerSpec | None, device: str
     if scorer is None:
         shape = memory.model_shape(ModelRef.of(config.model.name, config))
         return _ACTOR_GIB[name](config, shape, resolve_dtype(config.model.dtype, device))
-    logit_tokens = memory.BATCH_TOKENS[device] if scorer.kind in ("zero-shot", "quality") else 0
+    makes_logits = scorer.kind in ("zero-shot", "quality")
+    logit_tokens = memory.HELD_BATCHES[device] * memory.BATCH_TOKENS[device] if makes_logits else 0
     dtype = resolve_dtype(scorer.dtype, device)
     return sum(memory.inference_gib(memory.model_shape(model), dtype, logit_tokens) for model in scorer.models)
 

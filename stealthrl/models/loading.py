@@ -29,6 +29,8 @@ def load_model(auto_class: Any, model: ModelRef, device: str, dtype: str | None,
     is_encoder = loaded.base_model is loaded
     if absent := sorted(key for key in info["missing_keys"] if not (is_encoder and key.startswith("pooler."))):
         raise UserError(f"Model '{model.name}' is no trained {type(loaded).__name__}: it has no '{absent[0]}'.")
+    if device == "cuda":  # cuDNN plans its attention anew for each shape, and our shapes seldom repeat.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     return loaded.to(device).eval().requires_grad_(False)
 
 

@@ -6,10 +6,11 @@ from stealthrl.config.schema import Config
 from stealthrl.models.hardware import GIB
 from stealthrl.models.hub import ModelRef, read_model_config
 
-PROCESS_GIB = {"cpu": 0.3, "cuda": 0.6}  # Python with Torch; a CUDA context.
+PROCESS_GIB = {"cpu": 0.3, "cuda": 1.3}  # Python with Torch; a CUDA context and a batch's activations.
 # A scorer's batch: enough to keep the device busy, and few enough that a language model's logits stay small.
 BATCH_TOKENS = {"cpu": 512, "cuda": 4096}
-LOGIT_TOKENS = {"cpu": 128, "cuda": 1024}  # The learner and the reference make logits for this many at a time.
+LOGIT_TOKENS = {"cpu": 128, "cuda": 256}  # The learner and the reference make logits for this many at a time.
+HELD_BATCHES = {"cpu": 1, "cuda": 2}  # Of a scorer's logits. On a card, Torch keeps the blocks that it has freed.
 
 _BYTES = {"float32": 4, "bfloat16": 2}
 _MAX_KV_CACHE_BYTES = 8 * GIB  # Beyond this vLLM takes the samples in turns.
