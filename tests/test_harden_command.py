@@ -83,8 +83,11 @@ def repair(tmp_path_factory, gpt2, encoder, classifier):
 
 @pytest.fixture(scope="module")
 def results(repair):
-    """The same folder, resumed with --test."""
-    repair.again("--test", repair.test).finish()
+    """The same folder, resumed with --test. The old policy's figures are reported before the controls start."""
+    command = repair.again("--test", repair.test)
+    command.wait_for("Fine-tuning ")
+    assert "policy" in {each["method"] for each in json.loads((repair.out / "results.json").read_text())["results"]}
+    command.finish()
     return json.loads((repair.out / "results.json").read_text())
 
 
@@ -152,6 +155,18 @@ def test_a_detector_without_weights_gets_thresholds(tmp_path):
     assert {target: each["score"] for target, each in found["overall"].items()} == {
         "0.05": length([humans[-3]["text"]])[0]
     }
+
+
+def test_a_zero_shot_detector_is_tested_at_its_new_thresholds(tmp_path, gpt2):
+    data, test = labelled(tiny.TEXTS[:45]), labelled(tiny.TEXTS[45:])
+    files = ["--data", write(tmp_path / "data.jsonl", data), "--test", write(tmp_path / "test.jsonl", test)]
+    settings = [f"evaluation.detectors=[{{name: likelihood, model: {gpt2}, min_words: 1}}]"]
+    out = tmp_path / "out"
+    said = Command("harden", "--detector", "likelihood", *files, "--out", out, settings=settings).finish().stderr
+    offered = json.loads((out / THRESHOLDS_FILE).read_text())["overall"]["0.05"]
+    tested = entry(json.loads((out / "results.json").read_text())["results"], method="none", detector="likelihood")
+    assert "is a zero-shot detector" in said and offered["probability"] is None
+    assert tested["threshold"]["0.05"] == offered["score"]
 
 
 def test_mistakes_are_refused_before_anything_is_written(tmp_path, classifier):

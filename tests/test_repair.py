@@ -25,7 +25,7 @@ from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.table import Detector, Method, Table
 from stealthrl.hardening.comparison import Comparison, Design
 from stealthrl.hardening.folder import TuningFolder
-from stealthrl.hardening.outputs import Provenance, write_card, write_report, write_thresholds
+from stealthrl.hardening.outputs import Provenance, reported, write_card, write_report, write_thresholds
 from stealthrl.hardening.rows import apart_from, choose_left_out, split_rows, usable_rows, without
 from stealthrl.hardening.thresholds import in_words, thresholds_of
 from stealthrl.hardening.tuning import Lessons
@@ -284,6 +284,12 @@ def test_a_repair_that_makes_a_group_or_untouched_text_worse_gets_a_warning():
     assert warnings((0, 0), caught_after=30) == [
         "Untouched AI text caught: from 50% to 30%, which is more than chance."
     ]
+
+
+def test_a_report_says_what_it_shows_so_that_no_poorer_one_replaces_it(tmp_path):
+    assert reported(tmp_path) == set()
+    write_report(tmp_path, *analysis_of((5, 10)), {"judge": None})
+    assert reported(tmp_path) == {("before", "none"), ("after", "none")}
 
 
 def test_the_report_and_the_card_give_the_rates_and_keep_a_users_text_as_text(tmp_path):

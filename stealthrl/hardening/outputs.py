@@ -65,6 +65,15 @@ def write_report(folder: Path, analysis: Analysis, design: Design, about: dict[s
     return comparison
 
 
+def reported(folder: Path) -> set[tuple[str, str]]:
+    """Each detector's role with each method, of the report in that folder. One that cannot be read shows nothing."""
+    try:
+        stored = json.loads((folder / "results.json").read_bytes())
+        return {(role, entry["method"]) for role in stored["repair"]["detectors"] for entry in stored["results"]}
+    except (FileNotFoundError, ValueError, KeyError):
+        return set()
+
+
 def write_card(folder: Path, made: Provenance, comparison: Comparison | None = None) -> None:
     """It is written as soon as the detector is, and again whenever more has been measured."""
     untouched = [row for row in made.training if is_untouched(row)]

@@ -11,7 +11,7 @@ from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.overlap import OVERLAP_WORDS, count_overlap
-from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Table
+from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import (
     AFTER,
     BEFORE,
@@ -23,14 +23,14 @@ from stealthrl.hardening.comparison import (
     Comparison,
     Design,
 )
-from stealthrl.hardening.outputs import Provenance, write_card, write_report
+from stealthrl.hardening.outputs import Provenance, reported, write_card, write_report
 from stealthrl.hardening.rows import RepairRows, choose_left_out, without
 from stealthrl.hardening.typos import with_typos
 from stealthrl.plurals import counted
-from stealthrl.records import Pair, Record
+from stealthrl.records import Record
 from stealthrl.training.run_folder import RunFolder
-from stealthrl_jobs.console import say
 from stealthrl_jobs.given_thresholds import LOG_ODDS
+from stealthrl_jobs.hardening.best_of import best_of_name, best_rewrites
 from stealthrl_jobs.hardening.request import Data, HardenRequest
 from stealthrl_jobs.hardening.workshop import Workshop
 from stealthrl_jobs.lineup import method_names
@@ -63,7 +63,7 @@ class Trial:
             self._inputs = inputs_of(tested, by, ("--data", rows.calibration))
         self._overlaps = list(self._overlap_notes(data.tested))
         self._notes = [*data.notes, *self._inputs.notes, *self._overlaps]
-        self._best_of_name = f"best-of-{config.harden.best_of}"
+        self._best_of_name = best_of_name(config.harden.best_of)
         ours = {TYPOS, FRESH_POLICY, self._best_of_name, "policy", *self._runs}
         if taken := ours & set(self._inputs.rewrites):
             raise UserError(f"'{min(taken)}' is a method of the repair's own, and of rewrites in --test. Rename those.")
@@ -83,25 +83,25 @@ class Trial:
         old = [name for name in rewrites if name not in (UNTOUCHED, TYPOS)]
         folders = {name: run_folder(run) for name, run in self._runs.items()}
         folders = folders or {"policy": RunFolder(shop.destination.folder / "policy")}
-        had_report = (shop.destination.folder / "report.html").exists()
 
         def report(*more_notes: str) -> Comparison:
             notes = [_describe_run(name, folder) for name, folder in folders.items() if name in rewrites]
             return self._report(shop, repair, detectors, rewrites, old, [*notes, *more_notes])
 
-        # A stage can take hours, so what is known before it is reported, unless more was known before.
+        def report_so_far(*more_notes: str) -> None:
+            """A stage can take hours. The report of an earlier start stays while it shows anything more."""
+            if reported(shop.destination.folder) <= {(role, method) for role in detectors for method in rewrites}:
+                report(*more_notes)
+
         for role, rows in self._controls(repair.made.training):
-            if not had_report:
-                report()
+            report_so_far()
             detectors[role] = shop.fine_tune(role, rows, f"tuning/{role}/detector")
         if self.attacked and self._settings.fresh_attack:
-            if not had_report:
-                report()
+            report_so_far()
             fresh = shop.train_policy(repair.detector, self._rows, FRESH_POLICY)
             rewrites |= self._rewritten_by(shop, {FRESH_POLICY: fresh})
             folders[FRESH_POLICY] = RunFolder(shop.destination.folder / FRESH_POLICY)
-            if not had_report:
-                report(f"The other fresh attack, {self._best_of_name}, is not measured yet, and may be stronger.")
+            report_so_far(f"The other fresh attack, {self._best_of_name}, is not measured yet, and may be stronger.")
             rewrites[self._best_of_name] = self._best_of(shop, repair)
         return report()
 
@@ -145,19 +145,10 @@ class Trial:
         }
 
     def _best_of(self, shop: Workshop, repair: Repair) -> dict[int, str]:
-        """The untrained model's least detected rewrite, but first one that evades and keeps the meaning."""
-        say(f"Attacking {repair.detector.name} with {self._best_of_name}.", "bold")
-        sources = list(self.attacked.values())
-        (made,) = shop.bench.rewrite([(untrained := Policy(shop.config, None), self._settings.best_of)], sources)
-        self._notes += cut_off_notes(self._best_of_name, untrained, [one for own in made for one in own])
-        groups = [[Pair(source.text, one["text"]) for one in own] for source, own in zip(sources, made, strict=True)]
-        pairs = [pair for group in groups for pair in group]
-        (measures,) = shop.bench.score({shop.spec(repair.detector): [Pair("", pair.text) for pair in pairs]}).values()
-        scores = {pair: each["score"] if each else CAUGHT for pair, each in zip(pairs, measures, strict=True)}
         threshold = repair.made.thresholds["overall"][TARGET]["score"]
-        winners = set(shop.faithful([pair for pair, score in scores.items() if score <= threshold]))
-        best = (min(group, key=lambda pair: (pair not in winners, scores[pair])) for group in groups)
-        return {row: pair.text for row, pair in zip(self.attacked, best, strict=True)}
+        texts, notes = best_rewrites(shop, repair.detector, threshold, list(self.attacked.values()))
+        self._notes += notes
+        return dict(zip(self.attacked, texts, strict=True))
 
     def _report(
         self,

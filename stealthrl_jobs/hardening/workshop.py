@@ -17,7 +17,7 @@ from stealthrl.hardening.rows import RepairRows
 from stealthrl.hardening.thresholds import thresholds_of
 from stealthrl.hardening.tuning import Lessons, Step
 from stealthrl.models.hub import ModelRef
-from stealthrl.records import LearnerState, Pair, Record
+from stealthrl.records import LearnerState, Measures, Pair, Record
 from stealthrl.training.resume import check_same_config, check_same_sources
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import preflight, train
@@ -138,13 +138,16 @@ class Workshop:
             assert state
             save_detector(self.config, base, signs, state.adapter, part.folder)
             self.destination.try_to_publish()
-        return self._take_in(part)
+        return self.take_in(part)
 
     def thresholds(self, detector: DetectorConfig, human_rows: Sequence[Record]) -> dict[str, Any]:
-        (measures,) = self.bench.score({self.spec(detector): [Pair("", row.text) for row in human_rows]}).values()
-        return thresholds_of(detector, human_rows, measures)
+        return thresholds_of(detector, human_rows, self.score(detector, [row.text for row in human_rows]))
 
-    def _take_in(self, part: Destination) -> DetectorConfig:
+    def score(self, detector: DetectorConfig, texts: Sequence[str]) -> list[Measures | None]:
+        (measures,) = self.bench.score({self.spec(detector): [Pair("", text) for text in texts]}).values()
+        return measures
+
+    def take_in(self, part: Destination) -> DetectorConfig:
         local = None if part.name == str(part.folder) else str(part.folder)
         detector = DetectorConfig(name=f"hf:{part.name}", model=local, min_words=self.detector.min_words)
         # A job's results lie on the head, and no other host can read them.
