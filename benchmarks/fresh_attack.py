@@ -8,22 +8,20 @@ which take the thresholds as fixed. A repeated command goes on with what is in -
 """
 
 import argparse
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from reward_serving.specs import judge_spec
+from stealthrl.calibration import shipped_thresholds
 from stealthrl.config.scoring import DetectorConfig
-from stealthrl.data.cells import is_untouched
 from stealthrl.data.reader import read_records
 from stealthrl.data.sources import derive_seed
 from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.resampling import wilson_interval
 from stealthrl.files import append_rows
 from stealthrl.hardening.comparison import TARGET
-from stealthrl.hardening.rows import split_rows, usable_rows
-from stealthrl.models.hub import THRESHOLDS_FILE
+from stealthrl.hardening.rows import same_but_for_rewrites, split_rows, usable_rows
 from stealthrl.records import Pair, Record
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs import preflight
@@ -55,12 +53,10 @@ config = preflight.pin(config, judge_spec(config).models)
 old = request.load_detector(config)
 data = request.read_data(config, old)
 rows = split_rows(data.rows, config.calibration.max_rows)
-learnt = filter(is_untouched, read_records(str(arguments.repair / "training.jsonl"), "utf-8"))
-if {row.text for row in learnt} != {row.text for row in rows.training if is_untouched(row)}:
+if not same_but_for_rewrites(read_records(str(arguments.repair / "training.jsonl"), "utf-8"), rows.training):
     parser.error("The detector has learnt from other rows than those of --data that lie apart from --test.")
 tested = usable_rows(list(inputs_of(data.tested, []).sources.values()), old.min_words)
 tested.sort(key=lambda row: derive_seed(row.text))
-stored = json.loads((arguments.repair / "detector" / THRESHOLDS_FILE).read_bytes())
 destination = Destination(arguments.out, resume=Path(arguments.out, "config.yaml").exists())
 
 
@@ -75,7 +71,7 @@ with destination.claimed(), Workbench(testing(config, [old]), destination) as be
     shop, judged = Workshop(config, old, bench, destination), destination.folder / "judged.jsonl"
     judged.unlink(missing_ok=True)
     repaired = shop.take_in(Destination(str(arguments.repair), resume=True).part("detector"))
-    thresholds = {old.name: calibrated.threshold, repaired.name: stored["overall"][TARGET]["score"]}
+    thresholds = {old.name: calibrated.threshold, repaired.name: shipped_thresholds(repaired)[float(TARGET)]}
 
     def passes(detector: DetectorConfig, texts: Sequence[str]) -> list[bool]:
         return [bool(each and each["score"] <= thresholds[detector.name]) for each in shop.score(detector, texts)]
@@ -93,19 +89,14 @@ with destination.claimed(), Workbench(testing(config, [old]), destination) as be
     def report(detector: DetectorConfig, attack: str, sources: Sequence[Record], texts: Sequence[str]) -> None:
         outcomes = zip(sources, texts, passes(detector, texts), strict=True)
         pairs = [Pair(source.text, text) for source, text, got_past in outcomes if got_past]
-        (verdicts,) = bench.score({judge_spec(shop.config): pairs}).values()
+        (verdicts,) = bench.score({judge_spec(bench.config): pairs}).values()
         about = {"detector": detector.name, "attack": attack}
         append_rows(judged, (about | pair._asdict() | said for pair, said in zip(pairs, verdicts, strict=True)))
         counts = {name: sum(said[name] for said in verdicts) for name in ("faithful", "strict")}
         figures = (f"{name} {share(count, len(sources))}" for name, count in {"past": len(pairs), **counts}.items())
         print(f"{detector.name}, {attack}, {len(sources)} texts: {', '.join(figures)}", flush=True)
 
-    after = first_flagged(repaired)
-    best, notes = best_rewrites(shop, repaired, thresholds[repaired.name], after)
-    print(*notes, sep="\n")
-    report(repaired, best_of_name(config.harden.best_of), after, best)
-
-    old_policy, before = Policy(config, old_run.read_policy()), first_flagged(old)
+    old_policy, before, after = Policy(config, old_run.read_policy()), first_flagged(old), first_flagged(repaired)
     bench.rewrite([(old_policy, 1)], [*before, *after])  # Together, they load the model once.
     report(old, "policy", before, rewritten(old_policy, before))
     report(repaired, "policy", after, rewritten(old_policy, after))
@@ -113,3 +104,7 @@ with destination.claimed(), Workbench(testing(config, [old]), destination) as be
     # Without held-back rows it takes the detector's own thresholds, which were set on them.
     fresh_policy = shop.train_policy(repaired, replace(rows, held_back=[]), FRESH_POLICY)
     report(repaired, FRESH_POLICY, after, rewritten(fresh_policy, after))
+
+    best, notes = best_rewrites(shop, repaired, thresholds[repaired.name], after)
+    print(*notes, sep="\n")
+    report(repaired, best_of_name(config.harden.best_of), after, best)

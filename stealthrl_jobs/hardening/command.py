@@ -1,24 +1,21 @@
 """`stealthrl harden`. The quick checks come first, before Torch or Ray is imported."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from reward_serving.specs import detector_spec, meaning_scorers
 from stealthrl.config.schema import Config
 from stealthrl.config.scoring import DetectorConfig
-from stealthrl.data.cells import is_untouched
 from stealthrl.data.reader import read_records
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
 from stealthrl.hardening.comparison import AFTER
 from stealthrl.hardening.outputs import Provenance, write_card, write_rows, write_thresholds
-from stealthrl.hardening.rows import RepairRows, calibration_only, split_rows
+from stealthrl.hardening.rows import RepairRows, calibration_only, same_but_for_rewrites, split_rows
 from stealthrl.hardening.thresholds import in_words
 from stealthrl.hardening.tuning import epochs_for
 from stealthrl.hardening.weights import label_weights
 from stealthrl.models.hub import CARD_FILE, THRESHOLDS_FILE
-from stealthrl.records import Record
 from stealthrl_jobs import preflight, train
 from stealthrl_jobs.console import say, warn
 from stealthrl_jobs.destination import Destination
@@ -53,8 +50,9 @@ def _repair(
     config = config.model_copy(update={"harden": settings})  # Fixed here, so that the controls get the same.
     training_file = destination.folder / "training.jsonl"
     is_tuned = any(destination.folder.glob(f"tuning/{AFTER}/checkpoints/*.zip"))
-    if is_tuned and training_file.exists():
-        _check_same_rows(read_records(str(training_file), "utf-8"), rows.training, data)
+    learnt = read_records(str(training_file), "utf-8") if is_tuned and training_file.exists() else rows.training
+    if not same_but_for_rewrites(learnt, rows.training):
+        raise UserError(" ".join(["Cannot resume: the detector has learnt from other rows than these.", *data.notes]))
     trial = Trial(request, config, data, rows)
     config, policies = _prepare(request, config, detector, rows, trial)
 
@@ -87,12 +85,6 @@ def _repair(
     for warning in comparison.warnings():
         warn(warning)
     destination.announce_report()
-
-
-def _check_same_rows(stored: Sequence[Record], wanted: Sequence[Record], data: Data) -> None:
-    """The stored ones end with the policies' rewrites."""
-    if {row.text for row in stored if is_untouched(row)} != {row.text for row in wanted if is_untouched(row)}:
-        raise UserError(" ".join(["Cannot resume: the detector has learnt from other rows than these.", *data.notes]))
 
 
 def _prepare(
