@@ -116,7 +116,7 @@ def evaluate(
         Option(metavar="NAME", help="none, untrained, policy, best-of-n or homoglyph. Repeatable. The default is all."),
     ] = None,
     rewrites: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Rewrites made elsewhere, with the `id` of their source.")
+        list[str] | None, Option(metavar="FILE", help="Rewrites made elsewhere, with their source's `id`. Repeatable.")
     ] = None,
     threshold: Annotated[
         list[str] | None, Option(metavar="NAME=X", help="A threshold of your own; a probability for a classifier.")

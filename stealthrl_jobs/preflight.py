@@ -66,7 +66,8 @@ def check_quickly(scorers: Sequence[ScorerSpec], sources: Sequence[Record] = ())
     for spec in scorers:
         check_spec(spec)
     if blank := next((source for source in sources if not source.text.strip()), None):
-        raise UserError(f"{blank.origin}: the text is empty, so there is nothing to rewrite.")
+        advice = "To go on without such rows, set data.skip_bad_rows=true"
+        raise UserError(f"{blank.origin}: the text is empty, so there is nothing to rewrite. {advice}.")
 
 
 def prepare(config: Config, scorers: Sequence[ScorerSpec], sources: Sequence[Record]) -> Config:

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from stealthrl.config.loading import load_config
+from stealthrl.config.data import FileConfig
+from stealthrl.config.loading import dump_config, load_config
 from stealthrl.data.cells import method_of
 from stealthrl.data.reader import read_data, read_records
 from stealthrl.data.writer import record_line, record_row
@@ -49,6 +50,9 @@ def test_usual_names(tmp_path, write, row, label, group):
         ([{"text": "a", "label": 1, "src": "reddit"}], [], "opposite things"),
         ([{"text": "a", "label": 0, "src": "student_essays"}], [], "opposite things"),
         ([{"text": "a", "label": 0, "src": "xsum_human"}], [], "opposite things"),
+        ([{"text": "a", "label": 0, "src": "cnn_dailymail"}], [], "opposite things"),
+        ([{"text": "a", "label": 0, "src": "reddit_machinelearning"}], [], "opposite things"),
+        ([{"text": " "}], ["skip_bad_rows=true"], "only bad rows and empty texts"),
         ([{"essay": "a", "content": "b"}], [], "'essay' or in 'content'. Set data.columns.text"),
         ([{"answer": "a"}], ["columns.text=anwser"], "no column 'anwser'.*Did you mean 'answer'"),
         ([{"text": "a"}], ["columns.group=l1"], "no column 'l1'"),
@@ -100,6 +104,38 @@ def test_skipped_rows_are_named_and_counted(tmp_path, caplog):
     path = save(tmp_path, "a.jsonl", '{"text": "a"\n{"text": "b"}\n{"text": "c", "label": "robot"}\n')
     assert read(path, "skip_bad_rows=true") == [Record("2", "b")]
     assert all(said in caplog.text for said in ("a.jsonl, line 1", "a.jsonl, line 3", "2 of its 3 rows"))
+
+
+def test_an_empty_text_is_skipped_only_when_asked(tmp_path, caplog):
+    rows = [{"text": "a"}, {"text": " "}]
+    assert len(of(tmp_path, rows)) == 2
+    assert of(tmp_path, rows, "skip_bad_rows=true") == [Record("1", "a")]
+    assert "line 2: the text is empty. Such rows are skipped" in caplog.text
+
+
+def test_one_file_can_have_a_default_back_also_once_stored(tmp_path):
+    path = str(save(tmp_path, "a.txt", "One.\nTwo."))
+    config = load_config(None, ["data.text_per=line", f"data.files={{{path}: {{text_per: file}}}}"])
+    stored = load_config(str(save(tmp_path, "config.yaml", dump_config(config))))
+    assert len(read_data([path], config.data)) == len(read_data([path], stored.data)) == 1
+    assert len(read(path, "text_per=line", f"files={{{path}: {FileConfig().model_dump_json()}}}")) == 2
+
+
+def test_a_group_that_overrules_a_flag_is_warned_of(tmp_path, caplog):
+    of(tmp_path, [{"text": "a", "group": "esl", "is_esl": 1}])
+    assert not caplog.text
+    rows = [{"text": "a", "group": "7b", "is_esl": 1}] * 2
+    assert told(of(tmp_path, rows), "group") == [("7b",)] * 2
+    assert caplog.text.count("set data.columns.group=is_esl") == 1
+    assert told(of(tmp_path, rows, "columns.group=is_esl"), "group") == [("esl",)] * 2
+
+
+def test_whole_numbers_that_pandas_wrote_as_floats_are_the_same_names(tmp_path):
+    content = "id,text,label,method,rewrite_of,document\n1,A,ai,,,\n2,B,ai,mine,1.0,\n3,C,human,,,7.0\n"
+    others = [Record(name, name, "human", columns={"document": name}) for name in "78"]
+    inputs = inputs_of(read(save(tmp_path, "a.csv", content)), [], ("others", others))
+    assert inputs.rewrites == {"mine": {0: "B"}}
+    assert [record.text for record in inputs.records] == ["A", "C", "8"]
 
 
 def test_mage_has_1_for_human(tmp_path):

@@ -64,6 +64,7 @@ def test_yaml_as_people_type_and_save_it(tmp_path, encoding):
     ("text", "message"),
     [
         ("trainer: {max_step: 3}", r"Unknown config key 'trainer.max_step'. Did you mean 'trainer.max_steps'\?"),
+        ("trainer.max_steps: 3", "put 'max_steps' under 'trainer:'"),
         ("kl_beta: 3", r"Did you mean 'trainer.kl_beta'\?"),
         ("reward: {detectors: [{name: fast-detectgpt, wieght: 2}]}", r"detectors.\*.weight'\?"),
         ("reward: {detectors: [fastdetectgpt]}", r"Did you mean 'fast-detectgpt'\?"),

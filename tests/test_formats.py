@@ -96,6 +96,7 @@ def test_untidy_tables(tmp_path, content, texts):
         ("a.csv", 'text,label\n"Open,ai\nMore,ai\n', "line 2: a quoted cell, which reaches to line 3,"),
         ("a.tsv", 'text\tlabel\n"Hi" he said\tai\n', "line 2: .*data.quotes=false"),
         ("a.csv", "answer,kind\nOne,essay\n", "no header names a 'text'.*'answer', 'kind'.*data.columns.text"),
+        ("a.csv", ",answer,kind\n0,One,essay\n1,Two,essay\n", "no header names a 'text'"),
         ("a.txt", "answer\tkind\nOne\tlong\n", "no header names a 'text'"),
         ("a.txt", "answer;kind\nOne;long\n", "no header names a 'text'"),
         ("a.csv", "text,label\n#NAME?,ai\n", "line 2: .*error #NAME"),
@@ -122,6 +123,20 @@ def test_untidy_tables(tmp_path, content, texts):
 def test_a_refusal_names_the_cause(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
         read(save(tmp_path, name, content))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "essay, generated\nCafé, 1\n",
+        "essay|generated\nCafé|1\n",
+        parquet([{"text": "Café".encode(), "label": b"ai"}]),
+        workbook([["text", "label"], ["Café", "ai", None, "A note beside the table."]]),
+    ],
+    ids=["padded", "bars", "binary strings", "a cell without a heading"],
+)
+def test_less_usual_tables_without_a_suffix(tmp_path, content):
+    assert read(save(tmp_path, "rows", content)) == [Record("1", "Café", "ai")]
 
 
 def test_a_word_file_is_no_workbook(tmp_path):
@@ -179,6 +194,7 @@ def test_a_folder_takes_labels_and_groups_from_its_subfolders(tmp_path, caplog):
     assert "left out 1 file other than .txt or .md: ['machine/c.docx']" in caplog.text
     save(tmp_path, "sport/d.txt", "A topic.")
     assert {record.label for record in read(tmp_path)} == {None}
+    assert "no labels, as 'sport' is named neither" in caplog.text
 
 
 def test_a_bad_file_in_a_folder_is_a_bad_row(tmp_path):
@@ -240,6 +256,17 @@ def test_a_number_that_could_be_either_is_not_guessed(tmp_path, content, settled
     assert scores(tmp_path, content, "data.decimal=comma") == settled
 
 
+@pytest.mark.parametrize("decimal", ["auto", "comma"])
+def test_a_workbooks_own_number_is_never_thousands(tmp_path, decimal):
+    content = workbook([["label", "score"], ["human", "0,5"], ["ai", 1.234]])
+    assert scores(tmp_path, content, f"data.decimal={decimal}") == [0.5, 1.234]
+
+
+def test_a_score_finds_its_source_by_an_id_that_pandas_wrote_as_a_float(tmp_path):
+    path = save(tmp_path, "s.csv", "id,label,score,method,rewrite_of\n1,ai,3,,\n2,ai,4,mine,1.0\n")
+    assert list(read_scores(str(path), None, [], load_config().data).texts.ids) == ["1"]
+
+
 def test_a_skipped_score_leaves_no_trace(tmp_path):
     assert scores(tmp_path, "id,label,score\na,ai,1\na,ai,2\nb,ai,oops\n", "data.skip_bad_rows=true") == [1]
 
@@ -261,6 +288,8 @@ def test_beside_a_score_no_other_column_is_taken_for_the_text(tmp_path):
     ("name", "content", "warning"),
     [
         ("a.txt", "Essay\nHello there.\nBye now.", "is read as one text"),
+        ("a.txt", "Mine\n\ntext\nOne.\nTwo.", "is read as one text"),
+        ("a.txt", "essay, grade\nOne, 1\nTwo, 2", "is read as one text"),
         ("a.txt", "Survey\nName\tAnswer\nJo\tHello", "is read as one text"),
         ("a.tsv", 'text\tlabel\n"Hello\thuman\nBye"\tai\n', "data.quotes=false"),
         ("a.json", '{"answer": "Hello", "comments": [{"text": "nice"}]}', "from its list 'comments'"),

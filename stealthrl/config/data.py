@@ -1,8 +1,8 @@
 """The config keys that say how the user's files are read, and which of their rows are used."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_serializer, model_validator
 
 from stealthrl.config.section import Section
 
@@ -36,12 +36,17 @@ class FileConfig(Section):
     group: str | None = None
     """For every row that has none"""
     skip_bad_rows: bool = False
-    """Warns of a bad row and goes on"""
+    """Warns of a bad row or an empty text, and goes on"""
+
+    def given(self) -> dict[str, Any]:
+        """A stored config may list every key, and then means only those that differ from their default."""
+        lists_all = self.model_fields_set == set(FileConfig.model_fields)
+        return self.model_dump(exclude_unset=True, exclude_defaults=lists_all)
 
 
 class DataConfig(FileConfig):
     files: dict[str, FileConfig] = {}
-    """For one file, by its name in the command, those of the keys above that differ from their default"""
+    """For one file, by its name in the command, any of the keys above"""
     human_sources: bool = True
     """Trains on human rows that have a group"""
     allow_sample: bool = True
@@ -50,6 +55,10 @@ class DataConfig(FileConfig):
     """Trains and validates only on texts that a detector flags untouched, and on human sources"""
     max_sources: PositiveInt | None = None
     """Trains on at most this many, counted after cutting into parts, and drawn from each group by its share"""
+
+    @field_serializer("files")
+    def _as_given(self, files: dict[str, FileConfig]) -> dict[str, dict[str, Any]]:
+        return {name: own.given() for name, own in files.items()}
 
 
 READING_KEYS = (*FileConfig.model_fields, "files")  # They describe files, so they are no part of an experiment.

@@ -113,6 +113,9 @@ def _explain(error: ErrorDetails) -> str:
     # Pydantic also names the member of a union that it tried, as in `constrained-float`.
     parts = [str(part) for part in error["loc"] if not str(part).startswith(("constrained-", "list[", "literal["))]
     key = ".".join(parts)
+    if error["type"] == "extra_forbidden" and "." in parts[-1]:
+        section, _, rest = parts[-1].partition(".")
+        return f"Config key '{key}' has a dot, which only --set takes. In YAML, put '{rest}' under '{section}:'."
     if error["type"] == "extra_forbidden":
         return f"Unknown config key '{key}'. {_suggest_key(key, parts[-1])}"
     if error["type"] == "missing":

@@ -27,10 +27,16 @@ def cell_text(value: Any) -> str | None:
     return None if _is_missing(value) else unicodedata.normalize("NFC", str(value)).strip() or None
 
 
+def cell_key(value: Any) -> str | None:
+    """A name as it is compared. pandas writes 1 as 1.0 in a column that has an empty cell."""
+    name = cell_text(value)
+    return name and (whole[1] if (whole := _WHOLE_NUMBER.fullmatch(name)) else name)
+
+
 def cell_word(value: Any) -> str | None:
-    """A value from a short list, in lower case. pandas writes 1 as 1.0 in a column that has an empty cell."""
-    word = cell_text(value)
-    return word and (whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word.lower())
+    """A value from a short list, in lower case."""
+    word = cell_key(value)
+    return word and word.lower()
 
 
 def method_of(row: Row) -> str:
@@ -78,6 +84,8 @@ def as_json(value: Any) -> Any:
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
         return value
+    if isinstance(value, bytes):  # Some databases export their strings so.
+        return value.decode(errors="backslashreplace")
     if isinstance(value, Mapping):
         return {str(key): as_json(each) for key, each in value.items()}
     return [as_json(each) for each in value] if isinstance(value, list | tuple) else str(value)

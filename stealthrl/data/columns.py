@@ -29,6 +29,7 @@ class _Layout:
     public: PublicSet | None
     text: str | None  # A column to be called `text`.
     flags: dict[str, list[str]]  # By role, the columns of yes and no that stand in for it.
+    group_flag: str | None  # One that a column called `group` would overrule.
 
 
 class Columns:
@@ -40,6 +41,7 @@ class Columns:
             for role, given in (("label", settings.labels), ("group", settings.groups))
         }
         self._is_flag: dict[str, bool] = {}
+        self._has_told_of_flag = False
         self._seen: dict[str, None] = {}
         self.taken_from: dict[str, str] = {}  # The file's own names for our columns.
         self.public_set: str | None = None
@@ -81,7 +83,8 @@ class Columns:
             for role, names in _FLAGS.items()
         }
         self.taken_from |= {"text": texts[0]} if len(texts) == 1 else {}
-        return _Layout(keys, public, texts[0] if len(texts) == 1 else None, flags)
+        overruled = [key for key in keys if compact(key) in GROUP_FLAGS and "group" not in self._settings.columns]
+        return _Layout(keys, public, next(iter(texts), None), flags, next(iter(overruled), None))
 
     def _as_named(self, keys: list[str]) -> list[str]:
         """A column that has the name of a role, and not that role, is kept under another."""
@@ -110,7 +113,13 @@ class Columns:
         word = cell_word(row.get("group"))
         if word is None or (word in NO_VALUE and word not in self._meanings["group"]):
             return self._from_flags("group", row, layout) or self._settings.group
-        return self._meaning("group", word) or row["group"]
+        if meaning := self._meaning("group", word):
+            return meaning
+        if word not in GROUP_FLAGS.values() and layout.group_flag and not self._has_told_of_flag:
+            self._has_told_of_flag = True
+            hint = f"For ESL and native writers, set data.columns.group={layout.group_flag}"
+            note(f"{self._shown}: the groups are those in 'group', such as {reprlib.repr(word)}. {hint}.")
+        return row["group"]
 
     def _meaning(self, role: str, word: str) -> str | None:
         """What the user says of the value, or else what the name of its column does."""

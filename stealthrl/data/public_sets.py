@@ -19,7 +19,8 @@ Row = dict[str, Any]
 _LIANG_GROUPS = {"Real TOEFL": "esl", "US 8th grade essay": "native"}
 _MAGE_DOMAINS = "cmv|yelp|xsum|tldr|eli5|wp|roct|hswag|squad|sci_gen|cnn|imdb|pubmed|dialogsum"
 _MAGE_SOURCE = re.compile(
-    rf"(?P<domain>{_MAGE_DOMAINS}|\w+?(?=_human$|_machine))_(machine_?(continuation_|specified_|topical_)?)?(?P<by>.*)"
+    rf"(?P<domain>{_MAGE_DOMAINS}|\w+?(?=_human$|_machine))_"
+    r"(machine(?!_?learning)_?(continuation_|specified_|topical_)?|(?=(human|gpt4)(_para)?$))(?P<by>.*)"
 )
 
 

@@ -39,14 +39,19 @@ class Reading:
         self.kind, self.skipped = "", 0
 
     def records(self) -> Iterator[Record]:
-        empty, first = 0, ""
+        skips, kept, empty, first = self._settings.skip_bad_rows, 0, 0, ""
         for record in self.parsed(_record):
-            if not record.text.strip():
+            if is_empty := not record.text.strip():
                 empty, first = empty + 1, first or record.origin
-            yield record
+            if not (is_empty and skips):
+                kept += 1
+                yield record
+        if not kept:
+            raise UserError(f"{self.shown} has only bad rows and empty texts.")
         if empty:
             others = f", as in {counted(empty - 1, 'other row')}" if empty > 1 else ""
-            note(f"{first}: the text is empty{others}. Remove any rows that hold totals or units.")
+            advice = "Such rows are skipped" if skips else "Remove any rows that hold totals or units"
+            note(f"{first}: the text is empty{others}. {advice}.")
 
     def parsed(self, parse: Callable[[Row, Place], Parsed]) -> Iterator[Parsed]:
         """`parse` gets each row with our names for its columns, and raises ValueError for a bad one."""
@@ -108,7 +113,7 @@ def _settings_for(name: str, data: DataConfig) -> FileConfig:
     by_path = {expand_home(key).absolute(): own for key, own in data.files.items()}
     if (found := by_path.get(expand_home(name).absolute())) is None:
         return data
-    return data.model_copy(update=found.model_dump(exclude_defaults=True))
+    return data.model_copy(update=found.given())
 
 
 def _without_stand_in(row: Row) -> Row:

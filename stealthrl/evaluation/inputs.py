@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stealthrl.config.data import DataConfig
-from stealthrl.data.cells import NEEDS_LABEL, Row, cell_text, is_untouched, method_of, text_of
+from stealthrl.data.cells import NEEDS_LABEL, Row, cell_key, cell_text, is_untouched, method_of, text_of
 from stealthrl.data.reader import HELD_BACK, read_data, read_records
 from stealthrl.errors import UserError
 from stealthrl.evaluation.overlap import document_of, gist
@@ -112,14 +112,14 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
     """A rewrite names its source by its id, as `rewrite_of` or `id`, or by holding its text as `source`."""
     rows_by_id, rows_by_text, rows_by_making = defaultdict(list), defaultdict(list), defaultdict(list)
     for row, record in enumerate(records):
-        rows_by_id[record.id].append(row)
+        rows_by_id[cell_key(record.id)].append(row)
         rows_by_text[record.text].append(row)
         rows_by_making[_making(record)].append(row)
     matched: dict[str, dict[int, str]] = defaultdict(dict)
     of_humans = 0
     for method, rewrite in rewrites:
         named = source_id(rewrite.columns)
-        same_id = rows_by_id[named] if named else []
+        same_id = rows_by_id[cell_key(named)] if named else []
         # A `source` that the untouched row has too is a column like any other, such as the name of a corpus.
         source = rewrite.columns.get("source")
         has_source = bool(source) and isinstance(source, str)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from stealthrl.data.cells import cell_text
+from stealthrl.data.cells import cell_key
 from stealthrl.evaluation.wording import runs_of_words, words
 from stealthrl.records import Record
 
@@ -29,7 +29,7 @@ def _marks(record: Record) -> set[object]:
 
 
 def document_of(record: Record) -> str | None:
-    return cell_text(record.columns.get("document"))
+    return cell_key(record.columns.get("document"))
 
 
 def gist(text: str) -> str:

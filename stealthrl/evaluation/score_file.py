@@ -17,6 +17,7 @@ from stealthrl.data.cells import (
     NEEDS_LABEL,
     NO_VALUE,
     Row,
+    cell_key,
     cell_text,
     cell_word,
     flag,
@@ -96,7 +97,7 @@ class _Reader:
         """Returns whether the row is of use. A bad one may be skipped, so it is refused before it leaves a trace."""
         if (label := label_of(row)) is None:
             raise ValueError(NEEDS_LABEL)
-        is_ai, method, score, document = label == "ai", method_of(row), _score(row), cell_text(row.get("document"))
+        is_ai, method, score, document = label == "ai", method_of(row), _score(row), cell_key(row.get("document"))
         detector = self._detector(row, in_data)
         group_of(row)
         if reason := self._why_not(in_data, is_ai, method, detector, row):
@@ -104,7 +105,7 @@ class _Reader:
             return False
         texts = {key: text_of(row, key) for key in ("text", "source") if isinstance(row.get(key), str)}
         verdicts = _verdicts(row) if method != UNTOUCHED else {}
-        if (known := self._rows[in_data, is_ai].get(source_id(row) or "")) is not None:
+        if (known := self._rows[in_data, is_ai].get(cell_key(source_id(row)) or "")) is not None:
             self._check_against_earlier(known, method, detector, verdicts, row)
 
         self._methods[method] = self._detectors[detector] = None
@@ -182,14 +183,14 @@ class _Reader:
             return "Calibration rows that are AI texts, which set no threshold"
         if detector not in self._detectors:
             return "Calibration rows of a detector that the tested rows do not name"
-        document, text = cell_text(row.get("document")), text_of(row) if isinstance(row.get("text"), str) else None
+        document, text = cell_key(row.get("document")), text_of(row) if isinstance(row.get("text"), str) else None
         return SHARED_WITH_TEST if document in self._human_documents or text in self._human_texts else None
 
     def _text(self, row: Row, texts: dict[str, str], line: int, in_data: bool, is_ai: bool, method: str) -> int:
         """Rows of one id and label are one text, which its untouched row describes."""
-        identifier, known = source_id(row), self._rows[in_data, is_ai]
+        identifier, known = cell_key(source_id(row)), self._rows[in_data, is_ai]
         is_new = identifier not in known
-        index = self._builder.add(identifier or str(line), is_ai, in_data) if is_new else known[str(identifier)]
+        index = self._builder.add(source_id(row) or str(line), is_ai, in_data) if is_new else known[str(identifier)]
         if identifier:
             known[identifier] = index
         self._lacks_ids |= not identifier
@@ -201,7 +202,7 @@ class _Reader:
                 self._texts[UNTOUCHED].setdefault(index, texts["source"])
         if is_new or method == UNTOUCHED:
             own = (identifier or f"line {line}") if in_data else f"calibration {identifier or line}"
-            self._builder.describe(index, cell_text(row.get("document")) or own, self._texts[UNTOUCHED].get(index), row)
+            self._builder.describe(index, cell_key(row.get("document")) or own, self._texts[UNTOUCHED].get(index), row)
         return index
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stealthrl.calibration import rows_needed
-from stealthrl.data.cells import NEEDS_LABEL, cell_text, is_untouched
+from stealthrl.data.cells import NEEDS_LABEL, cell_key, cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError, suggest
@@ -89,10 +89,10 @@ def by_document(rows: Sequence[Record]) -> dict[str, list[Record]]:
     for row in sorted(shuffled(rows), key=lambda row: not is_untouched(row)):
         named, own_id, source = (cell_text(row.columns.get(key)) for key in ("document", "id", "source"))
         if not is_untouched(row):
-            named = by_gist.get(gist(source or "")) or named or by_id.get(source_id(row.columns))
+            named = by_gist.get(gist(source or "")) or named or by_id.get(cell_key(source_id(row.columns)))
         name = by_gist.setdefault(gist(row.text), named or gist(row.text))
         if own_id and row.label == "ai":
-            by_id.setdefault(own_id, name)
+            by_id.setdefault(cell_key(own_id), name)
         documents[name].append(row)
     return documents
 

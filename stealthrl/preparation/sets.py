@@ -10,7 +10,7 @@ from stealthrl.data.cells import NEEDS_LABEL, cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError
-from stealthrl.evaluation.overlap import OVERLAP_WORDS, document_of, gist, overlapping
+from stealthrl.evaluation.overlap import OVERLAP_WORDS, gist, overlapping
 from stealthrl.evaluation.wording import runs_of_words
 from stealthrl.preparation.matching import matched
 from stealthrl.preparation.passages import passages_of
@@ -60,7 +60,8 @@ class Preparation:
     def _passages(self, records: Iterable[Record]) -> Iterator[Record]:
         settings, by_number = self._settings, dict[str, str]()
         for record in records:
-            name = document = document_of(record) or cell_text(record.columns.get("id")) or _short_name(record.text)
+            named = cell_text(record.columns.get("document")) or cell_text(record.columns.get("id"))
+            name = document = named or _short_name(record.text)
             if name.isdigit():  # Sets that are prepared from other files will have the same numbers.
                 document = by_number.setdefault(name, f"{name}:{_short_name(record.text)}")
             self._set_by_document[document] = self._set_of(name)

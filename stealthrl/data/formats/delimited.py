@@ -21,6 +21,7 @@ from stealthrl.data.formats.tables import (
     table_rows,
 )
 from stealthrl.data.limits import MAX_ROW_CHARACTERS
+from stealthrl.data.names import GROUP_FLAGS, LABEL_FLAGS, compact
 
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
 _NO_DELIMITER = "\x1f"  # A single column has none, so its commas need no quotes.
@@ -47,7 +48,8 @@ def looks_like_a_table(start: str, settings: FileConfig) -> bool:
         return first[:1] == [header[0].strip()] and is_named(header[0], "text", settings)
     if header:
         is_tight = delimiter == "\t" or not any(cell.startswith(" ") for cell in header)
-        return (is_tight and delimiter != "|") or (first == header and known_names(header, settings) > 1)
+        flags = {*LABEL_FLAGS, *GROUP_FLAGS}.intersection(map(compact, header))
+        return (is_tight and delimiter != "|") or (first == header and known_names(header, settings) + len(flags) > 1)
     is_even = bool(others) and all(len(cells) == len(first) > 1 for cells in others)
     return is_even and (delimiter == "\t" or all(cell[:1].isalpha() and len(cell) < 50 for cell in first[1:]))
 

@@ -16,8 +16,9 @@ from stealthrl.errors import UserError
 from stealthrl.plurals import counted
 
 _TEXT_SUFFIXES = {".txt", ".text", ".md"}
-# Two lines with tabs inside, or the name of a column with no blank line below.
-_TABLE_LIKE = re.compile(rf"(^.*\S\t.*\n.*\S\t)|\A({'|'.join(TEXT)})\n.+\n.", re.MULTILINE | re.IGNORECASE)
+_HEADER = rf"^(?=.{{1,60}}$)(.*[,;|] *)?(text|{'|'.join(TEXT)})( *[,;|].*)?"
+# Two lines with tabs inside, or a short one that names a column and has no blank line below.
+_TABLE_LIKE = re.compile(rf"(^.*\S\t.*\n.*\S\t)|{_HEADER}\n.+\n.", re.MULTILINE | re.IGNORECASE)
 _GROUP_WORDS = {"esl": "esl", "nonnative": "esl", "native": "native"}
 
 
@@ -56,10 +57,12 @@ def _is_text(path: Path) -> bool:
 
 def _folder_rows(name: str, folder: Path, files: list[Path], settings: FileConfig) -> Iterator[Found]:
     # Among folders such as `ai` and `sport`, that is a topic.
-    are_labels = all(_told_by_folders(path, LABEL_WORDS) for path in files if len(path.parts) > 1)
+    odd = next((path.parent for path in files if len(path.parts) > 1 and not _told_by_folders(path, LABEL_WORDS)), None)
+    if odd and any(_told_by_folders(path, LABEL_WORDS) for path in files):
+        note(f"{name}: the subfolders give no labels, as '{odd}' is named neither 'human' nor 'ai'.")
     for path in files:
         place, document = str(Path(name, path)), path.as_posix()
-        label = _told_by_folders(path, LABEL_WORDS) if are_labels else None
+        label = None if odd else _told_by_folders(path, LABEL_WORDS)
         told = {"label": label, "group": _told_by_folders(path, _GROUP_WORDS)}
         try:
             with opened(place, folder / path) as file:

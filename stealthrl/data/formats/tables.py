@@ -25,6 +25,10 @@ _NUMBER = re.compile(r"[-+\u2212]?[\d.,\xa0\u202f]*\d([eE][-+]?\d+)?\s?%?")
 _EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")  # A fraction to some, and thousands to others.
 
 
+class StoredNumber(str):
+    """One that a workbook holds as a number, so its point is a decimal point whatever the typed cells have."""
+
+
 def main_names(settings: FileConfig) -> set[str]:
     return MAIN_COLUMNS | {compact(name) for name in settings.columns.values() if name}
 
@@ -42,10 +46,12 @@ def find_header(head: Sequence[Cells], settings: FileConfig) -> int | None:
         words = [word for cell in cells if (word := cell.strip())]
         if len(words) == 2 and words[0].endswith(":") and not words[1].endswith(":"):  # As in "Content: essays".
             continue
+        # pandas and R leave the column of row numbers without a name.
+        is_numbered = index > 0 and _is_blank_above_a_number(head[index - 1], cells)
         if known := known_names(words, settings):
             if OTHER_COLUMNS & set(map(compact, words)):
                 ranks[index] = known + 1
-            elif len(words) > widest or len(words) == widest == 1:
+            elif len(words) - is_numbered > widest or len(words) == widest == 1:
                 ranks[index] = min(len(words), 2)
         widest = max(widest, len(words))
     return max(ranks, key=ranks.__getitem__, default=None)
@@ -59,7 +65,10 @@ def cells_of(lines: Iterable[Line]) -> list[Cells]:
     return [() if isinstance(cells, ValueError) else cells for _, cells in lines]
 
 
-def table_rows(name: str, lines: Iterable[Line], settings: FileConfig, has_semicolons: bool = False) -> Iterator[Found]:
+def table_rows(
+    name: str, lines: Iterable[Line], settings: FileConfig, has_semicolons: bool = False, is_grid: bool = False
+) -> Iterator[Found]:
+    """In a grid no stray delimiter can shift a row, so a cell beyond the header is a column without a name."""
     lines = filled(lines)
     if not (head := list(islice(lines, _SAMPLED_ROWS))):
         return
@@ -86,6 +95,9 @@ def table_rows(name: str, lines: Iterable[Line], settings: FileConfig, has_semic
         try:
             if isinstance(cells, ValueError):
                 raise cells
+            if is_grid and len(cells) > len(header):
+                header = [*header, *[""] * (len(cells) - len(header))]
+                keys = _keys(name, header)
             row = dict(zip(keys, cells if len(cells) == len(keys) else _fitted(cells, keys, needed), strict=True))
             if not _STANDING_IN.isdisjoint(cells) and (word := _clear(row, texts)) and not has_told:
                 has_told = True
@@ -101,6 +113,10 @@ def table_rows(name: str, lines: Iterable[Line], settings: FileConfig, has_semic
 
 def is_named(key: str, role: Role, settings: FileConfig) -> bool:
     return compact(key) in (role, compact(settings.columns.get(role) or role))
+
+
+def _is_blank_above_a_number(above: Cells, cells: Cells) -> bool:
+    return bool(above and cells) and not above[0].strip() and cells[0].isdigit()
 
 
 def _clear(row: dict[str, str], texts: Sequence[str]) -> str | None:
@@ -162,7 +178,7 @@ def _last_mark(number: str) -> str | None:
 
 
 def _with_point(cell: str, is_settled: bool) -> str:
-    if not _NUMBER.fullmatch(number := cell.strip()):
+    if isinstance(cell, StoredNumber) or not _NUMBER.fullmatch(number := cell.strip()):
         return cell
     if _last_mark(number) == ",":
         return "".join(number.split()).replace(".", "").replace(",", ".")

@@ -14,7 +14,7 @@ from openpyxl.utils.escape import unescape
 
 from stealthrl.config.data import FileConfig
 from stealthrl.data.formats.sheet import Sheet, note
-from stealthrl.data.formats.tables import HEADER_WITHIN, Line, cells_of, filled, find_header, table_rows
+from stealthrl.data.formats.tables import HEADER_WITHIN, Line, StoredNumber, cells_of, filled, find_header, table_rows
 from stealthrl.data.limits import LARGE_FILE, MAX_FILE_BYTES
 from stealthrl.errors import UserError, one_line, suggest
 
@@ -32,7 +32,8 @@ def workbook_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet:
             note(f"{name}: only the sheet '{title}' has a table of texts or scores, and not {', '.join(others)}.")
     elif title not in heads:
         raise UserError(f"{name} has no sheet '{title}'. {suggest(title, heads)}")
-    return Sheet(f"the sheet '{title}' of a workbook", table_rows(name, book.lines(title), settings), "row")
+    rows = table_rows(name, book.lines(title), settings, is_grid=True)
+    return Sheet(f"the sheet '{title}' of a workbook", rows, "row")
 
 
 class _Workbook:
@@ -95,4 +96,6 @@ def _text(value: Any) -> str:
         return str(unescape(value)).replace("\r\n", "\n").replace("\r", "\n")
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
+    if isinstance(value, float):
+        return StoredNumber(value)
     return "" if value is None else str(value)
