@@ -197,6 +197,17 @@ def test_a_local_run_travels_to_paraphrase(user):
     assert "untrained" not in rewritten.stderr and "To fetch them" in rewritten.stderr
 
 
+@pytest.mark.parametrize("given", ["essays", "- < essays.jsonl"])
+def test_a_folder_of_texts_and_standard_input_travel(user, given):
+    texts = [text[:40].strip() for text in tiny.TEXTS[:2]]
+    (user.project / "essays").mkdir(exist_ok=True)
+    for number, text in enumerate(texts):
+        (user.project / f"essays/{number}.txt").write_text(text)
+    (user.project / "essays.jsonl").write_text("".join(f"{json.dumps({'text': text})}\n" for text in texts))
+    rewritten = user.stealthrl(f"paraphrase {given} --run ../stealthrl/runs/battered")
+    assert [json.loads(line)["source"] for line in rewritten.stdout.splitlines()] == texts
+
+
 def test_a_detector_is_repaired_by_a_job_and_scored_on_the_head_that_holds_it(user):
     texts = [text[start : start + 40] for text in tiny.TEXTS for start in (0, 50)]
     rows = [{"text": text, "label": ["human", "ai"][n % 2]} for n, text in enumerate(texts)]
