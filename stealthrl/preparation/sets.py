@@ -60,6 +60,7 @@ class Preparation:
     def _passages(self, records: Iterable[Record]) -> Iterator[Record]:
         settings, by_number = self._settings, dict[str, str]()
         for record in records:
+            # As written, unlike `document_of`: its hash chooses the set, which must not change.
             named = cell_text(record.columns.get("document")) or cell_text(record.columns.get("id"))
             name = document = named or _short_name(record.text)
             if name.isdigit():  # Sets that are prepared from other files will have the same numbers.

@@ -50,8 +50,8 @@ def _repair(
     config = config.model_copy(update={"harden": settings})  # Fixed here, so that the controls get the same.
     training_file = destination.folder / "training.jsonl"
     is_tuned = any(destination.folder.glob(f"tuning/{AFTER}/checkpoints/*.zip"))
-    learnt = read_records(str(training_file), "utf-8") if is_tuned and training_file.exists() else rows.training
-    if not same_but_for_rewrites(learnt, rows.training):
+    has_learnt = is_tuned and training_file.exists()
+    if has_learnt and not same_but_for_rewrites(read_records(str(training_file), "utf-8"), rows.training):
         raise UserError(" ".join(["Cannot resume: the detector has learnt from other rows than these.", *data.notes]))
     trial = Trial(request, config, data, rows)
     config, policies = _prepare(request, config, detector, rows, trial)

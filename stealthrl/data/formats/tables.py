@@ -46,9 +46,9 @@ def find_header(head: Sequence[Cells], settings: FileConfig) -> int | None:
         words = [word for cell in cells if (word := cell.strip())]
         if len(words) == 2 and words[0].endswith(":") and not words[1].endswith(":"):  # As in "Content: essays".
             continue
-        # pandas and R leave the column of row numbers without a name.
-        is_numbered = index > 0 and _is_blank_above_a_number(head[index - 1], cells)
         if known := known_names(words, settings):
+            # pandas and R leave the column of row numbers without a name.
+            is_numbered = index > 0 and _is_blank_above_a_number(head[index - 1], cells)
             if OTHER_COLUMNS & set(map(compact, words)):
                 ranks[index] = known + 1
             elif len(words) - is_numbered > widest or len(words) == widest == 1:
