@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from reward_serving.specs import judge_spec
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.finding import with_range
 from stealthrl.evaluation.inputs import read_inputs
-from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
+from stealthrl.evaluation.table import Detector, Table
 from stealthrl.files import append_rows
 from stealthrl.hardening.comparison import TARGET
 from stealthrl.records import Pair

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+Row = dict[str, Any]  # Of a file that is read or written.
+MAX_SCORE = 1e30  # Sums of scores below this stay finite in float32.
+
 
 @dataclass(frozen=True, slots=True)
 class Record:

@@ -7,13 +7,14 @@ from typing import Any
 from stealthrl.calibration import shipped_thresholds
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.data.reader import HELD_BACK
 from stealthrl.errors import UserError
 from stealthrl.evaluation.calibration import threshold_domains
 from stealthrl.evaluation.inputs import Inputs, read_inputs
 from stealthrl.evaluation.overlap import OVERLAP_WORDS, count_overlap
 from stealthrl.evaluation.score_file import read_scores
-from stealthrl.evaluation.table import UNTOUCHED, Detector, Method, Table
+from stealthrl.evaluation.table import Detector, Method, Table
 from stealthrl.plurals import counted
 from stealthrl_jobs import preflight
 from stealthrl_jobs.console import say

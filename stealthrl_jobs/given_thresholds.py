@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from stealthrl.config.detectors import BUILT_IN
 from stealthrl.config.scoring import DetectorConfig
 from stealthrl.errors import UserError, suggest
+from stealthrl.records import MAX_SCORE
 
 LOG_ODDS = "log-odds of AI"
 
@@ -37,7 +38,7 @@ def parse_thresholds(options: Sequence[str], is_probability: Mapping[str, bool])
             value = math.nan
         if is_probability[name] and not 0 < value < 1:
             raise UserError(f"The --threshold of '{name}' is a probability between 0 and 1, not '{typed}'.")
-        if not abs(value) < 1e30:
+        if not abs(value) < MAX_SCORE:
             raise UserError(f"The --threshold of '{name}' must be a number, not '{typed}'.")
         thresholds[name] = math.log(value / (1 - value)) if is_probability[name] else value
     return thresholds

@@ -7,10 +7,9 @@ from contextlib import nullcontext
 from typing import Any
 
 from reward_serving.specs import judge_spec
-from stealthrl.data.cells import as_json
+from stealthrl.data.cells import UNTOUCHED, as_json
 from stealthrl.data.reader import read_data
 from stealthrl.errors import UserError
-from stealthrl.evaluation.table import UNTOUCHED
 from stealthrl.files import write_atomically
 from stealthrl.records import Pair, Record
 from stealthrl_jobs import preflight

@@ -7,8 +7,9 @@ from pathlib import Path
 from reward_serving.specs import ScorerSpec, detector_spec, judge_spec, quality_spec, reward_scorers, semantic_spec
 from stealthrl.config.loading import named_detectors
 from stealthrl.config.schema import Config
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.errors import UserError, suggest
-from stealthrl.evaluation.table import UNTOUCHED, Relation
+from stealthrl.evaluation.table import Relation
 from stealthrl.models.hub import ModelRef
 from stealthrl_jobs import preflight
 from stealthrl_jobs.policies import Policy, load_policy, run_folder

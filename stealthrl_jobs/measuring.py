@@ -7,9 +7,10 @@ import numpy as np
 from reward_serving.specs import ScorerSpec, detector_spec, judge_spec, quality_spec, semantic_spec
 from stealthrl.calibration import ai_probability
 from stealthrl.config.schema import Config
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.data.sources import derive_seed
 from stealthrl.evaluation.inputs import Inputs
-from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Method
+from stealthrl.evaluation.table import CAUGHT, Method
 from stealthrl.evaluation.wording import copy_rate, with_homoglyphs
 from stealthrl.records import Measures, Pair
 from stealthrl.rewriting import Rewrite

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
 
 from stealthrl.config.loading import dump_config, load_config
 from stealthrl.config.schema import Config
@@ -11,7 +10,7 @@ from stealthrl.data.reader import read_data
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, cut_rows, read_rows, write_atomically
 from stealthrl.plurals import counted
-from stealthrl.records import Adapter, Prompt, Record
+from stealthrl.records import Adapter, Prompt, Record, Row
 from stealthrl.rewriting import rewrite
 from stealthrl.training.resume import check_same_policy
 from stealthrl_jobs import preflight
@@ -23,8 +22,6 @@ from stealthrl_jobs.policies import load_policy, rewrite_seeds, rollout_plan
 from stealthrl_jobs.signals import run_until_signal
 
 _TEXTS_PER_ACTOR = 32
-
-Row = dict[str, Any]
 
 
 def paraphrase(

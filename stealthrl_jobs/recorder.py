@@ -9,14 +9,14 @@ from tensorboardX import SummaryWriter
 
 from stealthrl.config.schema import Config
 from stealthrl.files import append_rows
-from stealthrl.records import Adapter
+from stealthrl.records import Adapter, Row
 from stealthrl.training.loop import StepResult
 from stealthrl.training.report import write_report
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.state import TrainingState
 from stealthrl.training.step_rows import entropy, sample_rows, spreads
 from stealthrl.training.symptoms import symptoms
-from stealthrl.training.validation import Row, best_row
+from stealthrl.training.validation import best_row
 from stealthrl_jobs.console import warn
 from stealthrl_jobs.destination import Destination
 from stealthrl_jobs.progress import Progress, show_validation

@@ -9,7 +9,7 @@ from reward_serving.specs import reward_scorers
 from stealthrl.calibration import Calibration, calibration_warnings, without_data
 from stealthrl.config.loading import load_config
 from stealthrl.config.schema import Config
-from stealthrl.data.cells import Row, cell_word, group_of, text_of
+from stealthrl.data.cells import ReadOnlyRow, cell_word, group_of, text_of
 from stealthrl.data.reader import Place, Reading
 from stealthrl.errors import RunError, UserError
 from stealthrl.plurals import counted
@@ -59,7 +59,7 @@ def _thresholds_that_hold(run: str, config: Config) -> Calibration:
     return {name: calibrated for name, calibrated in stored.items() if name in same}
 
 
-def _sample(row: Row, place: Place) -> Sample:
+def _sample(row: ReadOnlyRow, place: Place) -> Sample:
     """A row of a run's samples.jsonl also gives its step, and says whether it was cut off."""
     if not (source := text_of(row, "source")).strip():
         raise ValueError("the source is empty")

@@ -31,7 +31,7 @@ from stealthrl.records import Completion, Episode, EpisodeGroup, Group, Pair, Re
 from stealthrl_jobs.budget import allocate
 from stealthrl_jobs.console import quiet_libraries
 
-ACTORS = ("learner", "reference")
+TIMED_ACTORS = ("learner", "reference")
 
 
 def made_up_groups(config: Config, chat: Chat, step: int) -> list[Group]:
@@ -101,7 +101,7 @@ def main(
     work, card_gib = load_config(config, settings or []), hardware.gpus()[0].free_gib
     tested = [detector_spec(detector, work) for detector in work.evaluation.detectors]
     specs = {spec.name: spec for spec in (*tested, *reward_scorers(work), judge_spec(work))}
-    allocations = allocate(work, ACTORS, list(specs.values()), card_gib, card_gib)
+    allocations = allocate(work, TIMED_ACTORS, list(specs.values()), card_gib, card_gib)
     print("| Part | Step, s | GiB | Budget, GiB |\n| --- | --- | --- | --- |")
     for name in parts or allocations:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:

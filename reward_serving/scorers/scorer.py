@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 
 from reward_serving.specs import Kind, ScorerSpec
 from stealthrl.errors import RunError, one_line
-from stealthrl.records import Measures, Pair, Score, ScoreFailure
-
-_MAX_MEASURE = 1e30  # Sums of these stay finite in float32.
+from stealthrl.records import MAX_SCORE, Measures, Pair, Score, ScoreFailure
 
 # By name, so that a process imports only the libraries of its own scorer.
 _CLASSES: dict[Kind, str] = {
@@ -46,6 +44,6 @@ class Scorer:
 
 def _checked(measures: Measures | None) -> Score:
     for name, value in (measures or {}).items():
-        if not abs(value) < _MAX_MEASURE:
+        if not abs(value) < MAX_SCORE:
             return ScoreFailure(f"Its {name} is {value}.")
     return measures

@@ -11,7 +11,7 @@ from stealthrl.config.data import Label
 from stealthrl.data.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
 from stealthrl.records import Record
 
-Row = Mapping[str, Any]
+ReadOnlyRow = Mapping[str, Any]
 
 UNTOUCHED = "none"  # The method of a text that is no rewrite.
 NEEDS_LABEL = "it needs a 'label', 'human' or 'ai'. Name its column with data.columns.label, or set data.label"
@@ -39,7 +39,7 @@ def cell_word(value: Any) -> str | None:
     return word and word.lower()
 
 
-def method_of(row: Row) -> str:
+def method_of(row: ReadOnlyRow) -> str:
     name = cell_text(row.get("method"))
     return UNTOUCHED if name is None or name.lower() in NO_VALUE else name
 
@@ -52,18 +52,18 @@ def flag(word: str) -> bool | None:
     return _FLAGS.get(word)
 
 
-def label_of(row: Row) -> Label | None:
+def label_of(row: ReadOnlyRow) -> Label | None:
     label = _word(row, "label", "'human' or 'ai' (0 and 1 mean opposite things in different data sets)")
     if label is not None and label not in _LABELS:
         raise ValueError(f"'label' must be 'human' or 'ai', not {reprlib.repr(label)}")
     return _LABELS[label] if label else None
 
 
-def group_of(row: Row) -> str | None:
+def group_of(row: ReadOnlyRow) -> str | None:
     return _word(row, "group", "a name such as 'esl' or 'native', or a value that data.groups explains")
 
 
-def text_of(row: Row, key: str = "text") -> str:
+def text_of(row: ReadOnlyRow, key: str = "text") -> str:
     if key not in row:
         raise ValueError(lacks(row, key))
     if not isinstance(text := row[key], str):
@@ -73,7 +73,7 @@ def text_of(row: Row, key: str = "text") -> str:
     return unicodedata.normalize("NFC", text)  # Some systems save an accent apart from its letter.
 
 
-def lacks(row: Row, key: str) -> str:
+def lacks(row: ReadOnlyRow, key: str) -> str:
     keys = [own for own, value in row.items() if value is not None]
     return f"no '{key}' among the keys {reprlib.repr(keys)}. If it has another name, set data.columns.{key}"
 
@@ -96,7 +96,7 @@ def _is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def _word(row: Row, key: str, expected: str) -> str | None:
+def _word(row: ReadOnlyRow, key: str, expected: str) -> str | None:
     value = row.get(key)
     if _is_missing(value):
         return None

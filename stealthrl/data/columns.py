@@ -12,8 +12,7 @@ from stealthrl.data.formats.sheet import note
 from stealthrl.data.names import GROUP_FLAGS, LABEL_FLAGS, LABEL_WORDS, ONLY_ONCE, PAIRS, TEXT, compact
 from stealthrl.data.public_sets import PublicSet, public_set
 from stealthrl.errors import UserError, suggest
-
-Row = dict[str, Any]
+from stealthrl.records import Row
 
 _OPPOSITE = {"ai": "human", "human": "ai", "esl": "native", "native": "esl"}
 _FLAGS: dict[str, Mapping[str, str]] = {"label": LABEL_FLAGS, "group": GROUP_FLAGS}

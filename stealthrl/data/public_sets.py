@@ -13,8 +13,7 @@ from stealthrl.data.names import LABEL_WORDS, PAIRS, compact
 from stealthrl.errors import UserError
 from stealthrl.files import read_text
 from stealthrl.luggage import locate
-
-Row = dict[str, Any]
+from stealthrl.records import Row
 
 _LIANG_GROUPS = {"Real TOEFL": "esl", "US 8th grade essay": "native"}
 _MAGE_DOMAINS = "cmv|yelp|xsum|tldr|eli5|wp|roct|hswag|squad|sci_gen|cnn|imdb|pubmed|dialogsum"

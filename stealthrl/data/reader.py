@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from stealthrl.config.data import DataConfig, FileConfig
-from stealthrl.data.cells import Row, cell_text, group_of, label_of, text_of
+from stealthrl.data.cells import ReadOnlyRow, cell_text, group_of, label_of, text_of
 from stealthrl.data.columns import Columns, plain_keys
 from stealthrl.data.formats.choice import hub_set, open_sheet
 from stealthrl.data.formats.json_text import json_lines
@@ -53,7 +53,7 @@ class Reading:
             advice = "Such rows are skipped" if skips else "Remove any rows that hold totals or units"
             note(f"{first}: the text is empty{others}. {advice}.")
 
-    def parsed(self, parse: Callable[[Row, Place], Parsed]) -> Iterator[Parsed]:
+    def parsed(self, parse: Callable[[ReadOnlyRow, Place], Parsed]) -> Iterator[Parsed]:
         """`parse` gets each row with our names for its columns, and raises ValueError for a bad one."""
         count = 0
         with open_sheet(self._name, self.shown, self._settings) as sheet:
@@ -116,14 +116,14 @@ def _settings_for(name: str, data: DataConfig) -> FileConfig:
     return data.model_copy(update=found.given())
 
 
-def _without_stand_in(row: Row) -> Row:
+def _without_stand_in(row: ReadOnlyRow) -> ReadOnlyRow:
     """`stealthrl data` prints a row's number where it has no document. That number in another file is another one."""
     is_printed = list(row)[:3] == ["id", "document", "text"] and {"generator", "method"} <= row.keys()
     number = cell_text(row.get("id")) or ""
     return {**row, "document": None} if is_printed and number.isdigit() and row["document"] == number else row
 
 
-def _record(row: Row, place: Place) -> Record:
+def _record(row: ReadOnlyRow, place: Place) -> Record:
     text, columns = text_of(row), {key: value for key, value in row.items() if key != "text"}
     identifier = cell_text(row.get("id")) or str(place.number)
     return Record(identifier, text, label_of(row), group_of(row), place.origin, columns)

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from stealthrl.calibration import expected_fpr
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.calibration import GIVEN, TARGETS
 from stealthrl.evaluation.scorecard import Scorecard
-from stealthrl.evaluation.table import CAUGHT, SHORT, UNTOUCHED, Table
+from stealthrl.evaluation.table import CAUGHT, SHORT, Table
 from stealthrl.evaluation.wording import SHORT_TOKENS, words
 from stealthrl.plurals import counted
 

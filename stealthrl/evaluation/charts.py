@@ -4,9 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.evaluation.calibration import GIVEN, TARGETS
 from stealthrl.evaluation.scorecard import Scorecard
-from stealthrl.evaluation.table import UNTOUCHED, Method, Table
+from stealthrl.evaluation.table import Method, Table
 from stealthrl.pages import as_image, literal, new_axes
 
 _SIZE = (4.4, 3.3)

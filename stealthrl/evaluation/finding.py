@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.evaluation.analysis import Analysis, Entry
 from stealthrl.evaluation.calibration import GIVEN, TARGETS
 from stealthrl.evaluation.resampling import Figure
 from stealthrl.evaluation.scorecard import Scorecard
-from stealthrl.evaluation.table import UNNAMED, UNTOUCHED
+from stealthrl.evaluation.table import UNNAMED
 from stealthrl.plurals import counted
 
 _FEW_TEXTS = 30

@@ -6,11 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stealthrl.config.data import DataConfig
-from stealthrl.data.cells import NEEDS_LABEL, Row, cell_key, cell_text, is_untouched, method_of, text_of
+from stealthrl.data.cells import (
+    NEEDS_LABEL,
+    UNTOUCHED,
+    ReadOnlyRow,
+    cell_key,
+    cell_text,
+    is_untouched,
+    method_of,
+    text_of,
+)
 from stealthrl.data.reader import HELD_BACK, read_data, read_records
 from stealthrl.errors import UserError
 from stealthrl.evaluation.overlap import document_of, gist
-from stealthrl.evaluation.table import UNTOUCHED, Texts, TextsBuilder
+from stealthrl.evaluation.table import Texts, TextsBuilder
 from stealthrl.luggage import STANDARD_INPUT
 from stealthrl.plurals import counted
 from stealthrl.records import Record
@@ -144,7 +153,7 @@ def _match(rewrites: list[tuple[str, Record]], records: list[Record]) -> tuple[d
     return dict(matched), [f"Left out: {counted(of_humans, 'rewrite')} of human text."] if of_humans else []
 
 
-def source_id(row: Row) -> str | None:
+def source_id(row: ReadOnlyRow) -> str | None:
     return cell_text(row.get("rewrite_of")) or cell_text(row.get("id"))
 
 

@@ -16,7 +16,8 @@ from stealthrl.config.data import DataConfig
 from stealthrl.data.cells import (
     NEEDS_LABEL,
     NO_VALUE,
-    Row,
+    UNTOUCHED,
+    ReadOnlyRow,
     cell_key,
     cell_text,
     cell_word,
@@ -30,13 +31,13 @@ from stealthrl.data.cells import (
 from stealthrl.data.reader import Place, Reading
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import SHARED_WITH_TEST, source_id
-from stealthrl.evaluation.table import CAUGHT, UNNAMED, UNTOUCHED, Detector, Method, Table, TextsBuilder
+from stealthrl.evaluation.table import CAUGHT, UNNAMED, Detector, Method, Table, TextsBuilder
 from stealthrl.luggage import locate
 from stealthrl.plurals import counted
+from stealthrl.records import MAX_SCORE
 
 MAX_SERIES = 200  # Methods times detectors.
 
-_MAX_SCORE = 1e30
 _SAME_SCORE = 1e-5
 _WITH_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+\.\d+")
 
@@ -93,7 +94,7 @@ class _Reader:
         self._texts: dict[str, dict[int, str]] = defaultdict(dict)
         self._left_out = Counter[str]()
 
-    def add(self, in_data: bool, row: Row, place: Place) -> bool:
+    def add(self, in_data: bool, row: ReadOnlyRow, place: Place) -> bool:
         """Returns whether the row is of use. A bad one may be skipped, so it is refused before it leaves a trace."""
         if (label := label_of(row)) is None:
             raise ValueError(NEEDS_LABEL)
@@ -149,7 +150,7 @@ class _Reader:
         return Table(texts, methods, [Detector(name, "as given") for name in self._detectors], self.notes())
 
     def _check_against_earlier(
-        self, index: int, method: str, detector: str, verdicts: dict[str, float], row: Row
+        self, index: int, method: str, detector: str, verdicts: dict[str, float], row: ReadOnlyRow
     ) -> None:
         if self._scores[method, detector].has(index):
             named = reprlib.repr(source_id(row))
@@ -166,7 +167,7 @@ class _Reader:
         agreeing = sum(abs(gap) < _SAME_SCORE for gap in gaps)
         return agreeing if agreeing > 0.9 * len(gaps) else 0
 
-    def _detector(self, row: Row, in_data: bool) -> str:
+    def _detector(self, row: ReadOnlyRow, in_data: bool) -> str:
         name = cell_text(row.get("detector"))
         if name or in_data:
             return name or UNNAMED
@@ -174,7 +175,7 @@ class _Reader:
             raise ValueError("it needs a 'detector', as the tested rows have several")
         return next(iter(self._detectors), UNNAMED)
 
-    def _why_not(self, in_data: bool, is_ai: bool, method: str, detector: str, row: Row) -> str | None:
+    def _why_not(self, in_data: bool, is_ai: bool, method: str, detector: str, row: ReadOnlyRow) -> str | None:
         if not is_ai and method != UNTOUCHED:
             return "Rows that are rewrites of human text, and are left out"
         if in_data:
@@ -186,7 +187,7 @@ class _Reader:
         document, text = cell_key(row.get("document")), text_of(row) if isinstance(row.get("text"), str) else None
         return SHARED_WITH_TEST if document in self._human_documents or text in self._human_texts else None
 
-    def _text(self, row: Row, texts: dict[str, str], line: int, in_data: bool, is_ai: bool, method: str) -> int:
+    def _text(self, row: ReadOnlyRow, texts: dict[str, str], line: int, in_data: bool, is_ai: bool, method: str) -> int:
         """Rows of one id and label are one text, which its untouched row describes."""
         identifier, known = cell_key(source_id(row)), self._rows[in_data, is_ai]
         is_new = identifier not in known
@@ -206,13 +207,13 @@ class _Reader:
         return index
 
 
-def _score(row: Row) -> float | None:
+def _score(row: ReadOnlyRow) -> float | None:
     if "score" not in row:
         raise ValueError(lacks(row, "score"))
     if (value := row["score"]) is None or (isinstance(value, str) and value.strip().lower() in ("", *NO_VALUE)):
         return None
     try:
-        if not isinstance(value, bool) and abs(score := _number(value)) < _MAX_SCORE:
+        if not isinstance(value, bool) and abs(score := _number(value)) < MAX_SCORE:
             return score
     except (TypeError, ValueError, ArithmeticError):
         pass
@@ -231,7 +232,7 @@ def _number(value: Any) -> float:
     return float(Decimal(typed[:-1].strip()) / 100) if typed.endswith("%") else float(typed)
 
 
-def _verdicts(row: Row) -> dict[str, float]:
+def _verdicts(row: ReadOnlyRow) -> dict[str, float]:
     verdicts = {}
     for key in ("faithful", "strict"):
         if (word := cell_word(row.get(key))) is not None and word not in NO_VALUE:

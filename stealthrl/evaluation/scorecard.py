@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.evaluation.calibration import Threshold, thresholds
 from stealthrl.evaluation.resampling import Figure, Resampler, wilson_interval
-from stealthrl.evaluation.table import CAUGHT, UNTOUCHED, Detector, Method, Table
+from stealthrl.evaluation.table import CAUGHT, Detector, Method, Table
 
 
 class Scorecard:

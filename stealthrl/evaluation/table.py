@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stealthrl.data.cells import UNTOUCHED as UNTOUCHED
 from stealthrl.data.cells import cell_text
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.wording import SHORT_TOKENS, count_tokens

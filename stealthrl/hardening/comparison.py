@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.evaluation.analysis import Analysis, Entry, rate_difference
 from stealthrl.evaluation.calibration import TARGETS
 from stealthrl.evaluation.finding import percent, with_range
 from stealthrl.evaluation.resampling import Figure
-from stealthrl.evaluation.table import UNTOUCHED
 
 BEFORE, AFTER, WITHOUT_REWRITES, HELD_OUT = "before", "after", "without-rewrites", "held-out"
 TYPOS = "typos"

@@ -11,13 +11,13 @@ from itertools import chain, islice
 
 from stealthrl.calibration import Calibration
 from stealthrl.config.schema import Config
-from stealthrl.records import Adapter, Episode, EpisodeGroup, Group, Pair, Prompt, Reward, Sample, ScoreFailure
+from stealthrl.records import Adapter, Episode, EpisodeGroup, Group, Pair, Prompt, Reward, Row, Sample, ScoreFailure
 from stealthrl.rewards.step_reward import step_rewards
 from stealthrl.training.advantages import step_advantages
 from stealthrl.training.protocols import Learner, Reference, Sampler, Scorer
 from stealthrl.training.state import TrainingState
 from stealthrl.training.stopwatch import Stopwatch
-from stealthrl.training.validation import Row, Validator
+from stealthrl.training.validation import Validator
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,12 @@ from stealthrl.config.schema import Config
 from stealthrl.data.sources import derive_seed
 from stealthrl.evaluation.verdicts import ENTAILED_ABOVE, is_faithful, is_strict
 from stealthrl.evaluation.wording import copy_rate
-from stealthrl.records import Adapter, Pair, Prompt, Sample
+from stealthrl.records import Adapter, Pair, Prompt, Row, Sample
 from stealthrl.rewards.gates import sentence_entailments
 from stealthrl.rewards.terms import measures_of
 from stealthrl.rewriting import SampleGroups, rewrite
 from stealthrl.training.groundwork import Groundwork, detector_scores, flagged_by
 from stealthrl.training.protocols import Scorer
-
-Row = dict[str, Any]
 
 
 class Validator:

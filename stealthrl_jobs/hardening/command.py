@@ -5,10 +5,11 @@ from dataclasses import replace
 from reward_serving.specs import detector_spec, meaning_scorers
 from stealthrl.config.schema import Config
 from stealthrl.config.scoring import DetectorConfig
+from stealthrl.data.cells import UNTOUCHED
 from stealthrl.data.reader import read_records
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import inputs_of
-from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
+from stealthrl.evaluation.table import Detector, Table
 from stealthrl.hardening.comparison import AFTER
 from stealthrl.hardening.outputs import Provenance, write_card, write_rows, write_thresholds
 from stealthrl.hardening.rows import RepairRows, calibration_only, same_but_for_rewrites, split_rows

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from stealthrl.config.schema import Config
 from stealthrl.config.scoring import DetectorConfig
-from stealthrl.data.cells import cell_text, is_untouched
+from stealthrl.data.cells import UNTOUCHED, cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.overlap import OVERLAP_WORDS, count_overlap
-from stealthrl.evaluation.table import UNTOUCHED, Detector, Table
+from stealthrl.evaluation.table import Detector, Table
 from stealthrl.hardening.comparison import (
     AFTER,
     BEFORE,
