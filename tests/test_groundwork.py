@@ -74,6 +74,13 @@ def test_validation_shares_no_document_with_training_whatever_the_seed():
     assert groundwork("validation.sources=7", "seed=1", "reward.fairness_weight=0").split == split
 
 
+def test_a_documents_number_may_be_written_as_a_fraction():
+    sources = [
+        Record(f"a{n}", f"{n} machine", "ai", columns={"document": [int, float][n % 2](n // 2)}) for n in range(200)
+    ]
+    assert groundwork("validation.sources=7", sources=sources).split == groundwork("validation.sources=7").split
+
+
 def test_no_more_than_a_tenth_is_held_back():
     assert len(groundwork("validation.sources=1000").split.validation) == 20
 

@@ -83,6 +83,13 @@ def test_a_document_and_its_rewrites_are_held_back_whole(link):
     } == {"7-ai", "7-anew"}
 
 
+def test_a_documents_number_may_be_written_as_a_fraction():
+    spellings = {"human": int, "ai": float}
+    rows = [row(f"{n}-{label}", label, document=spell(n)) for n in range(300) for label, spell in spellings.items()]
+    trained = {each.id for each in split_rows(rows, 1000).training}
+    assert all((f"{n}-ai" in trained) == (f"{n}-human" in trained) for n in range(300))
+
+
 def test_a_later_repair_on_other_amounts_of_data_calibrates_on_nothing_that_was_trained_on():
     trained = set(split_rows(rows_of(500, 500), 1000).training)
     for rows, max_rows in ((rows_of(500, 501), 1000), (rows_of(900, 50), 1000), (rows_of(300, 900), 40)):

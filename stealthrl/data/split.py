@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, compress, islice, zip_longest
 
 from stealthrl.config.schema import Config
-from stealthrl.data.cells import cell_text, is_untouched
+from stealthrl.data.cells import cell_key, is_untouched
 from stealthrl.data.parts import in_parts
 from stealthrl.data.sources import derive_seed, is_source
 from stealthrl.errors import UserError
@@ -96,4 +96,4 @@ def shuffled(rows: Iterable[Record]) -> list[Record]:
 
 
 def _document(source: Record) -> str:
-    return cell_text(source.columns.get("document")) or source.text
+    return cell_key(source.columns.get("document")) or source.text

@@ -86,8 +86,10 @@ def split_rows(rows: Sequence[Record], max_calibration_rows: int) -> RepairRows:
 def by_document(rows: Sequence[Record]) -> dict[str, list[Record]]:
     """Rows with the same words are one document. A rewrite goes with the AI text that it names."""
     documents, by_gist, by_id = defaultdict(list), dict[str, str](), dict[str | None, str]()
+    spellings: dict[str | None, str | None] = {}
     for row in sorted(shuffled(rows), key=lambda row: not is_untouched(row)):
         named, own_id, source = (cell_text(row.columns.get(key)) for key in ("document", "id", "source"))
+        named = spellings.setdefault(cell_key(named), named)  # As written, since its hash decides what is held back.
         if not is_untouched(row):
             named = by_gist.get(gist(source or "")) or named or by_id.get(cell_key(source_id(row.columns)))
         name = by_gist.setdefault(gist(row.text), named or gist(row.text))
