@@ -180,3 +180,14 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, classifier):
     ):
         command = Command("harden", "--detector", f"hf:{classifier}", *arguments, "--out", tmp_path / "out")
         assert reason in command.finish(2).stderr and not (tmp_path / "out").exists()
+
+
+def test_a_detector_that_has_learnt_from_other_rows_is_not_resumed(tmp_path, classifier):
+    data, out = labelled(tiny.TEXTS), tmp_path / "out"
+    for name in ("config.yaml", "kept/scores.jsonl", "tuning/after/checkpoints/step-00000001.zip"):
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).touch()
+    write(out / "training.jsonl", data[:10])
+    detector = f'reward.detectors=[{{name: "hf:{classifier}", min_words: 1}}]'
+    arguments = ["--data", write(tmp_path / "data.jsonl", data), "--set", detector, "--out", out, "--resume"]
+    assert "learnt from other rows" in Command("harden", "--detector", f"hf:{classifier}", *arguments).finish(2).stderr
