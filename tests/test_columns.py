@@ -121,6 +121,14 @@ def test_one_file_can_have_a_default_back_also_once_stored(tmp_path):
     assert len(read(path, "text_per=line", f"files={{{path}: {FileConfig().model_dump_json()}}}")) == 2
 
 
+def test_a_group_that_may_mean_esl_is_warned_of(tmp_path, caplog):
+    rows = [{"text": "a", "group": group} for group in ("Non-native", "Non-native", "Native")]
+    assert told(of(tmp_path, rows, "groups={non-native: esl}"), "group") == [("esl",), ("esl",), ("native",)]
+    assert not caplog.text
+    assert told(of(tmp_path, rows), "group") == [("non-native",), ("non-native",), ("native",)]
+    assert caplog.text.count("data.groups={non-native: esl}") == len(caplog.records) == 1
+
+
 def test_a_group_that_overrules_a_flag_is_warned_of(tmp_path, caplog):
     of(tmp_path, [{"text": "a", "group": "esl", "is_esl": 1}])
     assert not caplog.text

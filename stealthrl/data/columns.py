@@ -9,7 +9,7 @@ from typing import Any
 from stealthrl.config.data import FileConfig
 from stealthrl.data.cells import NO_VALUE, cell_word, flag
 from stealthrl.data.formats.sheet import note
-from stealthrl.data.names import GROUP_FLAGS, LABEL_FLAGS, LABEL_WORDS, ONLY_ONCE, PAIRS, TEXT, compact
+from stealthrl.data.names import GROUP_FLAGS, GROUP_WORDS, LABEL_FLAGS, LABEL_WORDS, ONLY_ONCE, PAIRS, TEXT, compact
 from stealthrl.data.public_sets import PublicSet, public_set
 from stealthrl.errors import UserError, suggest
 from stealthrl.records import Row
@@ -41,6 +41,7 @@ class Columns:
         }
         self._is_flag: dict[str, bool] = {}
         self._has_told_of_flag = False
+        self._near_misses: set[str] = set()
         self._seen: dict[str, None] = {}
         self.taken_from: dict[str, str] = {}  # The file's own names for our columns.
         self.public_set: str | None = None
@@ -118,6 +119,10 @@ class Columns:
             self._has_told_of_flag = True
             hint = f"For ESL and native writers, set data.columns.group={layout.group_flag}"
             note(f"{self._shown}: the groups are those in 'group', such as {reprlib.repr(word)}. {hint}.")
+        if (meant := GROUP_WORDS.get(compact(word), word)) != word and word not in self._near_misses:
+            self._near_misses.add(word)
+            hint = f"To count it as '{meant}', set data.groups, as in --set 'data.groups={{non-native: esl}}'"
+            note(f"{self._shown}: {reprlib.repr(word)} is taken for a group of its own. {hint}.")
         return row["group"]
 
     def _meaning(self, role: str, word: str) -> str | None:

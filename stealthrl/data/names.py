@@ -18,6 +18,7 @@ GROUP_FLAGS = {
     **dict.fromkeys(("isesl", "esl", "ell", "isell", "ellstatus", "nonnative", "isnonnative"), "esl"),
     **dict.fromkeys(("native", "isnative", "nativespeaker"), "native"),
 }
+GROUP_WORDS = {"esl": "esl", "nonnative": "esl", "native": "native"}
 LABEL_WORDS: dict[str, Label] = {
     **dict.fromkeys(("human", "humanwritten", "humangenerated"), "human"),
     **dict.fromkeys(("ai", "machine", "generated", "llm", "aigenerated", "aiwritten", "machinegenerated"), "ai"),

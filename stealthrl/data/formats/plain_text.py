@@ -11,7 +11,7 @@ from stealthrl.config.data import FileConfig
 from stealthrl.data.formats.sheet import Found, Sheet, note
 from stealthrl.data.formats.streams import as_text, lines_of, opened
 from stealthrl.data.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
-from stealthrl.data.names import LABEL_WORDS, TEXT, compact
+from stealthrl.data.names import GROUP_WORDS, LABEL_WORDS, TEXT, compact
 from stealthrl.errors import UserError
 from stealthrl.plurals import counted
 
@@ -19,7 +19,6 @@ _TEXT_SUFFIXES = {".txt", ".text", ".md"}
 _HEADER = rf"^(?=.{{1,60}}$)(.*[,;|] *)?(text|{'|'.join(TEXT)})( *[,;|].*)?"
 # Two lines with tabs inside, or a short one that names a column and has no blank line below.
 _TABLE_LIKE = re.compile(rf"(^.*\S\t.*\n.*\S\t)|{_HEADER}\n.+\n.", re.MULTILINE | re.IGNORECASE)
-_GROUP_WORDS = {"esl": "esl", "nonnative": "esl", "native": "native"}
 
 
 def text_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
@@ -63,7 +62,7 @@ def _folder_rows(name: str, folder: Path, files: list[Path], settings: FileConfi
     for path in files:
         place, document = str(Path(name, path)), path.as_posix()
         label = None if odd else _told_by_folders(path, LABEL_WORDS)
-        told = {"label": label, "group": _told_by_folders(path, _GROUP_WORDS)}
+        told = {"label": label, "group": _told_by_folders(path, GROUP_WORDS)}
         try:
             with opened(place, folder / path) as file:
                 texts = list(_texts(place, as_text(place, file, settings.encoding), settings))
