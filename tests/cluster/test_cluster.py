@@ -139,9 +139,8 @@ def test_a_job_without_the_token_is_refused(user):
 
 def test_ray_job_submit_gives_logs_and_exit_status(user):
     submit = f"cd project; ray job submit --address {DASHBOARD} --working-dir policy -- stealthrl train"
-    light = (
-        "--set model.name=. --set 'reward={detectors: [], semantic_weight: 0, quality_weight: 0, custom: os:getcwd}'"
-    )
+    only_custom = "{detectors: [], detector_weight: 0, semantic_weight: 0, quality_weight: 0, custom: os:getcwd}"
+    light = f"--set model.name=. --set 'reward={only_custom}'"
     assert "# Memory budget" in user.hosts.client.run(f"{submit} {light} --dry-run").stdout
     refused = user.hosts.client.run(f"{submit} {light} --set resources.learner.gpus=1", check=False)
     assert refused.returncode == 1
