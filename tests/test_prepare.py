@@ -115,3 +115,15 @@ def test_sets_from_other_files_share_no_document_for_having_the_same_row_numbers
         for rows in (ROWS[:20], ROWS[400:420])
     )
     assert first and not count_overlap(first, second)
+
+
+def test_a_documents_number_may_be_written_as_a_fraction():
+    rows = [
+        replace(row, columns={"document": spell(row.id)})
+        for label, spell in (("human", int), ("ai", float))
+        for row in texts(label, 60, label, None, (12, 14))
+    ]
+    sets = prepared(rows, match_lengths=False).sets
+    trained, tested = ({row.columns["passage_of"] for row in sets[name]} for name in ("train", "test"))
+    assert trained and tested and not trained & tested
+    assert len({row.columns["document"] for row in sets["train"]}) == len(trained)

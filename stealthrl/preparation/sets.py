@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from stealthrl.config.data import PrepareConfig
-from stealthrl.data.cells import NEEDS_LABEL, cell_text, is_untouched
+from stealthrl.data.cells import NEEDS_LABEL, cell_key, cell_text, is_untouched
 from stealthrl.data.sources import derive_seed
 from stealthrl.data.split import shuffled
 from stealthrl.errors import UserError
@@ -58,14 +58,14 @@ class Preparation:
                 yield record
 
     def _passages(self, records: Iterable[Record]) -> Iterator[Record]:
-        settings, by_number = self._settings, dict[str, str]()
+        settings, by_number, spellings = self._settings, dict[str, str](), dict[str, str]()
         for record in records:
-            # As written, unlike `document_of`: its hash chooses the set, which must not change.
             named = cell_text(record.columns.get("document")) or cell_text(record.columns.get("id"))
-            name = document = named or _short_name(record.text)
+            name = document = cell_key(named) or _short_name(record.text)
             if name.isdigit():  # Sets that are prepared from other files will have the same numbers.
                 document = by_number.setdefault(name, f"{name}:{_short_name(record.text)}")
-            self._set_by_document[document] = self._set_of(name)
+            # As it is first written, be that 7.0: its hash chooses the set, which must not change.
+            self._set_by_document[document] = self._set_of(spellings.setdefault(name, named or name))
             columns = {key: value for key, value in record.columns.items() if key not in _OF_THE_WHOLE_TEXT}
             columns |= {"document": document, "passage_of": record.id}
             if not (texts := list(passages_of(record.text, settings))):
