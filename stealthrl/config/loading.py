@@ -1,5 +1,6 @@
 """Lays a file over the preset that it extends, and `--set` over both."""
 
+import logging
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -74,6 +75,9 @@ def _read_layers(name: str) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"{name} must hold keys with values, such as 'seed: 1'.")
     parent = values.pop("extends", None)
+    # A section whose keys are all commented out.
+    sections = [key for key, field in Config.model_fields.items() if isinstance(field.default, Section | dict)]
+    values = {key: value for key, value in values.items() if value is not None or key not in sections}
     if parent is None:
         return values
     if parent not in preset_names():
@@ -86,6 +90,11 @@ def _parse_override(override: str) -> dict[str, Any]:
     if not equals or not key.strip():
         raise UserError(f"--set takes KEY=VALUE, not '{override}'.")
     value = parse_yaml(text, f"--set {key}")
+    if "#" in text and "#" not in str(value):
+        warning = (
+            "--set %s ends at its '#', which starts a comment in YAML. To keep it, put the value in double quotes."
+        )
+        logging.getLogger("stealthrl").warning(warning, key)
     for part in reversed(key.strip().split(".")):
         value = {part: value}
     return value
