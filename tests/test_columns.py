@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -126,7 +127,24 @@ def test_a_group_that_may_mean_esl_is_warned_of(tmp_path, caplog):
     assert told(of(tmp_path, rows, "groups={non-native: esl}"), "group") == [("esl",), ("esl",), ("native",)]
     assert not caplog.text
     assert told(of(tmp_path, rows), "group") == [("non-native",), ("non-native",), ("native",)]
-    assert caplog.text.count("data.groups={non-native: esl}") == len(caplog.records) == 1
+    (warning,) = caplog.messages
+    (setting,) = shlex.split(warning.removesuffix(".").partition("--set ")[2])
+    assert told(of(tmp_path, rows, setting.removeprefix("data.")), "group")[0] == ("esl",)
+
+
+@pytest.mark.parametrize(
+    ("role", "flag", "yes", "no"), [("label", "generated", "ai", "human"), ("group", "is_esl", "esl", "native")]
+)
+def test_a_flag_stands_in_for_an_empty_cell_and_is_warned_of_where_it_disagrees(tmp_path, caplog, role, flag, yes, no):
+    joined = [
+        {"text": "a", role: "", flag: "1.0"},
+        {"text": "b", role: no, flag: ""},
+        {"text": "c", role: no, flag: "0"},
+    ]
+    assert told(of(tmp_path, joined, f"{role}={no}", write=table), role) == [(yes,), (no,), (no,)]
+    assert not caplog.text
+    assert told(of(tmp_path, [{"text": "a", role: 1, flag: 1}] * 2, f"{role}s={{1: {no}}}"), role) == [(no,)] * 2
+    assert caplog.text.count(f"'{role}' and '{flag}' disagree") == 1
 
 
 def test_a_group_that_overrules_a_flag_is_warned_of(tmp_path, caplog):

@@ -1,6 +1,8 @@
 """Gives a file's columns our names, and its labels and groups our values."""
 
+import json
 import reprlib
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -27,8 +29,7 @@ class _Layout:
     keys: list[str]
     public: PublicSet | None
     text: str | None  # A column to be called `text`.
-    flags: dict[str, list[str]]  # By role, the columns of yes and no that stand in for it.
-    group_flag: str | None  # One that a column called `group` would overrule.
+    flags: dict[str, list[str]]  # By role, the columns of yes and no that stand in where it is empty.
 
 
 class Columns:
@@ -40,8 +41,7 @@ class Columns:
             for role, given in (("label", settings.labels), ("group", settings.groups))
         }
         self._is_flag: dict[str, bool] = {}
-        self._has_told_of_flag = False
-        self._near_misses: set[str] = set()
+        self._noted: set[str] = set()
         self._seen: dict[str, None] = {}
         self.taken_from: dict[str, str] = {}  # The file's own names for our columns.
         self.public_set: str | None = None
@@ -58,6 +58,8 @@ class Columns:
             if layout.text:
                 each["text"] = each.pop(layout.text)
             each["label"], each["group"] = self._label(each, layout), self._group(each, layout)
+            for role, keys in layout.flags.items():
+                self._tell_of_clashes(role, each, keys)
         return rows
 
     def check_named(self) -> None:
@@ -79,12 +81,11 @@ class Columns:
         if len(texts) > 1:
             raise ValueError(f"the text could be in {' or in '.join(map(repr, texts))}. Set data.columns.text")
         flags = {
-            role: [key for key in keys if compact(key) in names and role not in (*keys, *self._settings.columns)]
+            role: [key for key in keys if compact(key) in names and role not in self._settings.columns]
             for role, names in _FLAGS.items()
         }
         self.taken_from |= {"text": texts[0]} if len(texts) == 1 else {}
-        overruled = [key for key in keys if compact(key) in GROUP_FLAGS and "group" not in self._settings.columns]
-        return _Layout(keys, public, next(iter(texts), None), flags, next(iter(overruled), None))
+        return _Layout(keys, public, next(iter(texts), None), flags)
 
     def _as_named(self, keys: list[str]) -> list[str]:
         """A column that has the name of a role, and not that role, is kept under another."""
@@ -115,14 +116,14 @@ class Columns:
             return self._from_flags("group", row, layout) or self._settings.group
         if meaning := self._meaning("group", word):
             return meaning
-        if word not in GROUP_FLAGS.values() and layout.group_flag and not self._has_told_of_flag:
-            self._has_told_of_flag = True
-            hint = f"For ESL and native writers, set data.columns.group={layout.group_flag}"
-            note(f"{self._shown}: the groups are those in 'group', such as {reprlib.repr(word)}. {hint}.")
-        if (meant := GROUP_WORDS.get(compact(word), word)) != word and word not in self._near_misses:
-            self._near_misses.add(word)
-            hint = f"To count it as '{meant}', set data.groups, as in --set 'data.groups={{non-native: esl}}'"
-            note(f"{self._shown}: {reprlib.repr(word)} is taken for a group of its own. {hint}.")
+        if word not in GROUP_FLAGS.values() and layout.flags["group"]:
+            hint = f"For ESL and native writers, set data.columns.group={layout.flags['group'][0]}"
+            self._note_once(f"the groups are those in 'group', such as {reprlib.repr(word)}. {hint}", topic=hint)
+        if (meant := GROUP_WORDS.get(compact(word), word)) != word:
+            setting = shlex.quote(f"data.groups={json.dumps({word: meant})}")
+            self._note_once(
+                f"{reprlib.repr(word)} is a group of its own. To count it as '{meant}', add --set {setting}"
+            )
         return row["group"]
 
     def _meaning(self, role: str, word: str) -> str | None:
@@ -138,6 +139,19 @@ class Columns:
                 "If it is meant for another file, set it in data.files"
             )
         return said or known
+
+    def _tell_of_clashes(self, role: str, row: Row, keys: Iterable[str]) -> None:
+        """No error, since beside a label `is_ai` may be a detector's verdict."""
+        for key in keys:
+            flagged = self._of_flag(role, key, cell_word(row[key]) or "")
+            if flagged and _OPPOSITE[flagged] == cell_word(row[role]):
+                hint = f"If '{key}' is right, set data.columns.{role}"
+                self._note_once(f"'{role}' and '{key}' disagree in some rows, and '{role}' is taken. {hint}")
+
+    def _note_once(self, message: str, topic: str | None = None) -> None:
+        if (topic or message) not in self._noted:
+            self._noted.add(topic or message)
+            note(f"{self._shown}: {message}.")
 
     def _from_flags(self, role: str, row: Row, layout: _Layout) -> str | None:
         if not layout.flags[role]:

@@ -217,7 +217,7 @@ def _score(row: ReadOnlyRow) -> float | None:
             return score
     except (TypeError, ValueError, ArithmeticError):
         pass
-    comma = ". If that is a decimal comma in a table, set data.decimal=comma" if "," in str(value) else ""
+    comma = ". In a table, set data.decimal=comma, or point if commas part thousands" if "," in str(value) else ""
     raise ValueError(
         f"'score' must be a finite number, or null for a text that has none, not {reprlib.repr(value)}{comma}"
     )

@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
 from stealthrl.config.data import FileConfig
 from stealthrl.data.formats.delimited import delimited_sheet, looks_like_a_table
 from stealthrl.data.formats.json_text import json_sheet
-from stealthrl.data.formats.plain_text import folder_sheet, text_sheet
+from stealthrl.data.formats.plain_text import TEXT_SUFFIXES, folder_sheet, text_sheet
 from stealthrl.data.formats.sheet import Sheet
 from stealthrl.data.formats.streams import as_text, opened, start_of, starts_with
 from stealthrl.errors import UserError
 from stealthrl.luggage import locate
 
 _HUB_SET = re.compile(r"hf:(?P<path>[^:@]+)(:(?P<subset>[^:@]+))?(@(?P<split>[^:@]+))?")
+_JSON_LINES = (".jsonl", ".ndjson")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{|\s*\[\s*"')
 _NOT_READ = {
     b"%PDF-": "a PDF. Save its text as plain text",
@@ -40,7 +41,9 @@ def open_sheet(name: str, shown: str, settings: FileConfig) -> Iterator[Sheet]:
         yield folder_sheet(name, locate(name), settings)
     else:
         with opened(shown, locate(name)) as file:
-            yield _binary_sheet(shown, file, settings) or _text_sheet(shown, file, settings)
+            binary = _binary_sheet(shown, file, settings)
+            with nullcontext(binary) if binary else _text_sheet(shown, file, settings) as sheet:
+                yield sheet
 
 
 def _binary_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet | None:
@@ -57,13 +60,23 @@ def _binary_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet | No
     return None
 
 
-def _text_sheet(name: str, raw: BinaryIO, settings: FileConfig) -> Sheet:
-    file, kind = as_text(name, raw, settings.encoding), settings.format
-    start, suffix = start_of(file), Path(name.lower().removesuffix(".gz")).suffix
-    is_named_lines = suffix in (".jsonl", ".ndjson")
-    if kind == "json" or (kind == "auto" and (is_named_lines or suffix == ".json" or _JSON_START.match(start))):
-        return json_sheet(name, file, settings, is_named_lines)
-    may_be_table = kind == "auto" and suffix != ".md"
-    if kind == "table" or (may_be_table and (suffix in (".csv", ".tsv") or looks_like_a_table(start, settings))):
-        return delimited_sheet(name, file, settings)
-    return text_sheet(name, file, settings)
+@contextmanager
+def _text_sheet(name: str, raw: BinaryIO, settings: FileConfig) -> Iterator[Sheet]:
+    file, suffix = as_text(name, raw, settings.encoding), Path(name.lower().removesuffix(".gz")).suffix
+    kind = _guessed_format(start_of(file), suffix, settings) if settings.format == "auto" else settings.format
+    try:
+        if kind == "json":
+            yield json_sheet(name, file, settings, is_named_lines=suffix in _JSON_LINES)
+        else:
+            yield (delimited_sheet if kind == "table" else text_sheet)(name, file, settings)
+    except UserError as error:
+        if kind not in ("text", settings.format) and suffix in TEXT_SUFFIXES:
+            raise UserError(f"{error} If the file is plain text, set data.format=text.") from None
+        raise
+
+
+def _guessed_format(start: str, suffix: str, settings: FileConfig) -> str:
+    if suffix in (".json", *_JSON_LINES) or _JSON_START.match(start):
+        return "json"
+    is_table = suffix in (".csv", ".tsv") or (suffix != ".md" and looks_like_a_table(start, settings))
+    return "table" if is_table else "text"

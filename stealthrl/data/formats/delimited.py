@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TextIO
 
 from stealthrl.config.data import FileConfig
@@ -24,6 +25,7 @@ from stealthrl.data.limits import MAX_ROW_CHARACTERS
 from stealthrl.data.names import GROUP_FLAGS, LABEL_FLAGS, compact
 
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
+_ROW_NAME = re.compile(r'".*"\n"\d+"([\t;,])')
 _NO_DELIMITER = "\x1f"  # A single column has none, so its commas need no quotes.
 
 csv.field_size_limit(MAX_ROW_CHARACTERS)
@@ -32,9 +34,12 @@ csv.field_size_limit(MAX_ROW_CHARACTERS)
 def delimited_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
     start = start_of(file)
     delimiter, header = _header(start, settings)
-    if len(header) == 1:
+    text_lines = lines_of(name, file)
+    if own := _delimiter_after_row_names(start, settings):
+        delimiter, text_lines = own, chain([f'""{own}{next(text_lines)}'], text_lines)
+    elif len(header) == 1:
         delimiter = _NO_DELIMITER
-    lines = _lines(lines_of(name, file), delimiter, settings, _is_padded(header))
+    lines = _lines(text_lines, delimiter, settings, _is_padded(header))
     lines = _watched(name, lines) if delimiter == "\t" else lines
     kind = f"a table with {_DELIMITERS.get(delimiter, 'one column')}"
     return Sheet(kind, table_rows(name, lines, settings, has_semicolons=delimiter == ";"))
@@ -62,6 +67,14 @@ def _watched(name: str, lines: Iterable[Line]) -> Iterator[Line]:
             has_told = True
             note(f"{name}, line {number}: a quoted cell holds tabs and lines. If they are rows, set data.quotes=false.")
         yield number, cells
+
+
+def _delimiter_after_row_names(start: str, settings: FileConfig) -> str | None:
+    """R's write.table starts each row with its number in quotes, and gives those no cell in the header."""
+    if not (found := _ROW_NAME.match(start)):
+        return None
+    header, *rows = cells_of(islice(_lines(io.StringIO(start), found[1], settings), 3))
+    return found[1] if all(len(row) == len(header) + 1 for row in rows) else None
 
 
 def _is_padded(header: Cells) -> bool:

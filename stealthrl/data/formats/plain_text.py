@@ -15,7 +15,7 @@ from stealthrl.data.names import GROUP_WORDS, LABEL_WORDS, TEXT, compact
 from stealthrl.errors import UserError
 from stealthrl.plurals import counted
 
-_TEXT_SUFFIXES = {".txt", ".text", ".md"}
+TEXT_SUFFIXES = {".txt", ".text", ".md"}
 _HEADER = rf"^(?=.{{1,60}}$)(.*[,;|] *)?(text|{'|'.join(TEXT)})( *[,;|].*)?"
 # Two lines with tabs inside, or a short one that names a column and has no blank line below.
 _TABLE_LIKE = re.compile(rf"(^.*\S\t.*\n.*\S\t)|{_HEADER}\n.+\n.", re.MULTILINE | re.IGNORECASE)
@@ -51,7 +51,7 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def _is_text(path: Path) -> bool:
-    return Path(path.name.lower().removesuffix(".gz")).suffix in _TEXT_SUFFIXES
+    return Path(path.name.lower().removesuffix(".gz")).suffix in TEXT_SUFFIXES
 
 
 def _folder_rows(name: str, folder: Path, files: list[Path], settings: FileConfig) -> Iterator[Found]:

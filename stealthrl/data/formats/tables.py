@@ -18,10 +18,12 @@ Line = tuple[int, Cells | ValueError]
 HEADER_WITHIN = 50
 
 _SAMPLED_ROWS = 1000
+_MAX_NAME_CHARACTERS = 5000  # A form's column is named by its whole question.
 _EMPTY = {"NA", "N/A", "#N/A", "NULL"}  # As R, Excel and databases export an empty cell.
 _ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#N/A", "#ERROR!"}
 _STANDING_IN = _EMPTY | _ERRORS
 _NUMBER = re.compile(r"[-+\u2212]?[\d.,\xa0\u202f]*\d([eE][-+]?\d+)?\s?%?")
+_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(,\d{3})+")
 _EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")  # A fraction to some, and thousands to others.
 
 
@@ -35,18 +37,19 @@ def main_names(settings: FileConfig) -> set[str]:
 
 def known_names(cells: Cells, settings: FileConfig) -> int:
     """How many of the cells name a column, or 0 if none names one that a file is read for."""
-    names, main = {compact(cell) for cell in cells if len(cell) < 200}, main_names(settings)
+    names, main = {compact(cell) for cell in cells if len(cell) < _MAX_NAME_CHARACTERS}, main_names(settings)
     return len(names & (main | OTHER_COLUMNS)) if names & main else 0
 
 
 def find_header(head: Sequence[Cells], settings: FileConfig) -> int | None:
     """A title may hold the name of a column, and so may a row. The header has the most, or is the first as wide."""
-    ranks, widest = {}, 0
+    ranks, widest = dict[int, int](), 0
     for index, cells in enumerate(head[:HEADER_WITHIN]):
         words = [word for cell in cells if (word := cell.strip())]
         if len(words) == 2 and words[0].endswith(":") and not words[1].endswith(":"):  # As in "Content: essays".
             continue
-        if known := known_names(words, settings):
+        is_below_a_header = bool(ranks) and len(words) <= widest and any(map(_is_a_value, words))
+        if not is_below_a_header and (known := known_names(words, settings)):
             # pandas and R leave the column of row numbers without a name.
             is_numbered = index > 0 and _is_blank_above_a_number(head[index - 1], cells)
             if OTHER_COLUMNS & set(map(compact, words)):
@@ -87,6 +90,7 @@ def table_rows(
     needed = _needed(keys, settings)
     with_commas = list(_comma_columns(keys, sample[index + 1 :], settings, has_semicolons))
     texts = [key for key in keys if compact(key) in MAIN_COLUMNS - {"score"} or is_named(key, "text", settings)]
+    with_points = [key for key in keys if settings.decimal == "point" and is_named(key, "score", settings)]
     has_told = False
     for number, cells in chain(head[index + 1 :], lines):
         if cells == header:
@@ -104,6 +108,7 @@ def table_rows(
                 note(f"{name}, line {number}: here and below, {word} is read as an empty cell.")
             for key in with_commas:
                 row[key] = _with_point(row[key], is_settled=settings.decimal == "comma")
+            row |= {key: row[key].replace(",", "") for key in with_points if _THOUSANDS.fullmatch(row[key].strip())}
         except ValueError as error:
             yield number, error
         else:
@@ -113,6 +118,10 @@ def table_rows(
 
 def is_named(key: str, role: Role, settings: FileConfig) -> bool:
     return compact(key) in (role, compact(settings.columns.get(role) or role))
+
+
+def _is_a_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or cell.endswith(".") or len(cell.split()) > 5
 
 
 def _is_blank_above_a_number(above: Cells, cells: Cells) -> bool:
@@ -146,10 +155,10 @@ def _needed(keys: Sequence[str], settings: FileConfig) -> int:
 
 def _fitted(cells: Cells, keys: Sequence[str], needed: int) -> Cells:
     if len(cells) < needed or any(map(str.strip, cells[len(keys) :])):
-        raise ValueError(
-            f"it has {counted(len(cells), 'cell')}, and the header {len(keys)}. "
-            "A cell that holds the delimiter or a line break needs double quotes around it"
-        )
+        advice = "A cell that holds the delimiter or a line break needs double quotes around it"
+        if cells[0].isdigit() and len(cells) == len(keys) + 1:
+            advice += ", and row names need a header, as from R's col.names=NA"
+        raise ValueError(f"it has {counted(len(cells), 'cell')}, and the header {len(keys)}. {advice}")
     return [*cells, *[""] * len(keys)][: len(keys)]
 
 

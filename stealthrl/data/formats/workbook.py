@@ -13,6 +13,7 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from stealthrl.config.data import FileConfig
+from stealthrl.data.formats.merged_cells import Merges, filled_down, merges_in
 from stealthrl.data.formats.sheet import Sheet, note
 from stealthrl.data.formats.tables import HEADER_WITHIN, Line, StoredNumber, cells_of, filled, find_header, table_rows
 from stealthrl.data.limits import LARGE_FILE, MAX_FILE_BYTES
@@ -21,10 +22,11 @@ from stealthrl.errors import UserError, one_line, suggest
 
 def workbook_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet:
     book = _Workbook(name, file)
-    heads = {title: cells_of(islice(filled(book.lines(title)), HEADER_WITHIN)) for title in book.titles}
+    heads = {title: list(islice(filled(book.lines(title)), HEADER_WITHIN)) for title in book.titles}
+    headers = {title: find_header(cells_of(head), settings) for title, head in heads.items()}
     if (title := settings.sheet) is None:
         used = [title for title, head in heads.items() if head] or book.titles[:1]
-        tables = [title for title in used if find_header(heads[title], settings) is not None] or used
+        tables = [title for title in used if headers[title] is not None] or used
         if len(tables) != 1:
             raise UserError(f"{name} has several sheets. Choose one with data.sheet: {', '.join(tables)}.")
         (title,) = tables
@@ -32,7 +34,10 @@ def workbook_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet:
             note(f"{name}: only the sheet '{title}' has a table of texts or scores, and not {', '.join(others)}.")
     elif title not in heads:
         raise UserError(f"{name} has no sheet '{title}'. {suggest(title, heads)}")
-    rows = table_rows(name, book.lines(title), settings, is_grid=True)
+    lines = filled(book.lines(title))
+    if (index := headers[title]) is not None and (merges := book.merges(title)):
+        lines = filled_down(lines, merges, header_line=heads[title][index][0])
+    rows = table_rows(name, lines, settings, is_grid=True)
     return Sheet(f"the sheet '{title}' of a workbook", rows, "row")
 
 
@@ -65,6 +70,10 @@ class _Workbook:
                     cells = saved
                 width = max(width, len(cells))
                 yield number, [*(_text(cell.value) for cell in cells), *[""] * (width - len(cells))]
+
+    def merges(self, title: str) -> Merges:
+        with self._faults(), self._typed[title]._get_source() as sheet_xml:
+            return merges_in(sheet_xml)
 
     @cached_property
     def _computed(self) -> Any:

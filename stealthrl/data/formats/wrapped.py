@@ -1,6 +1,6 @@
 """The rows of a file that is a single JSON object."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from stealthrl.config.data import FileConfig
@@ -9,6 +9,7 @@ from stealthrl.data.formats.tables import main_names
 from stealthrl.data.names import compact
 from stealthrl.errors import UserError
 from stealthrl.plurals import counted
+from stealthrl.records import Row
 
 
 def unwrapped(name: str, whole: dict[str, Any], settings: FileConfig) -> Iterable[Any] | None:
@@ -17,7 +18,8 @@ def unwrapped(name: str, whole: dict[str, Any], settings: FileConfig) -> Iterabl
     if not whole or any(not isinstance(value, list | dict) for value in main) or "human_answers" in whole:
         return None
     if isinstance(whole.get("columns"), list) and _holds(whole.get("data"), list):  # pandas' "split".
-        return _of_columns(name, whole["columns"], whole["data"])
+        rows: Iterable[Row] = _of_columns(name, whole["columns"], whole["data"])
+        return _with_index(rows, whole["index"]) if isinstance(whole.get("index"), list) else rows
     if len(whole) == 1 and isinstance(only := next(iter(whole.values())), list):
         return only
     if main and all(isinstance(value, list) for value in whole.values()):
@@ -30,7 +32,8 @@ def unwrapped(name: str, whole: dict[str, Any], settings: FileConfig) -> Iterabl
         if not main:
             return ({"id": key} | row for key, row in whole.items())
         indexes = dict.fromkeys(index for column in whole.values() for index in column)  # pandas' default.
-        return ({key: column.get(index) for key, column in whole.items()} for index in indexes)
+        rows = ({key: column.get(index) for key, column in whole.items()} for index in indexes)
+        return _with_index(rows, list(indexes))
     lists = {key: value for key, value in whole.items() if _holds(value, dict)}
     if len(lists) > 1:
         raise UserError(f"{name} holds several lists of rows: {', '.join(lists)}. Save each as a file of its own.")
@@ -39,11 +42,21 @@ def unwrapped(name: str, whole: dict[str, Any], settings: FileConfig) -> Iterabl
     return next(iter(lists.values()), None)
 
 
+def _with_index(rows: Iterable[Row], index: Sequence[Any]) -> Iterator[Row]:
+    """pandas saves an index without its name. Names are taken for ids, but numbers may only be left from a filter."""
+    names = list(map(str, index))
+    is_count = names == list(map(str, range(len(names))))
+    key = "index" if all(map(str.isdigit, names)) else "id"
+    for number, row in enumerate(rows):
+        is_needless = is_count or number >= len(names) or key in map(compact, row)
+        yield row if is_needless else {key: names[number]} | row
+
+
 def _holds(value: Any, kind: type) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], kind)
 
 
-def _of_columns(name: str, columns: list[Any], rows: Iterable[Any]) -> Iterable[dict[str, Any]]:
+def _of_columns(name: str, columns: list[Any], rows: Iterable[Any]) -> Iterator[Row]:
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, list | tuple) or len(row) != len(columns):
             raise UserError(f"{name}, row {number}: expected {counted(len(columns), 'value')}, one for each column.")
