@@ -116,7 +116,12 @@ class Columns:
             return self._from_flags("group", row, layout) or self._settings.group
         if meaning := self._meaning("group", word):
             return meaning
-        if word not in GROUP_FLAGS.values() and layout.flags["group"]:
+        if word not in ("esl", "native"):
+            self._tell_of_other_group(word, layout)
+        return row["group"]
+
+    def _tell_of_other_group(self, word: str, layout: _Layout) -> None:
+        if layout.flags["group"]:
             hint = f"For ESL and native writers, set data.columns.group={layout.flags['group'][0]}"
             self._note_once(f"the groups are those in 'group', such as {reprlib.repr(word)}. {hint}", topic=hint)
         if (meant := GROUP_WORDS.get(compact(word), word)) != word:
@@ -124,7 +129,6 @@ class Columns:
             self._note_once(
                 f"{reprlib.repr(word)} is a group of its own. To count it as '{meant}', add --set {setting}"
             )
-        return row["group"]
 
     def _meaning(self, role: str, word: str) -> str | None:
         """What the user says of the value, or else what the name of its column does."""

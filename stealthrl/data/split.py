@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from itertools import chain, compress, islice, zip_longest
 
 from stealthrl.config.schema import Config
-from stealthrl.data.cells import cell_key, is_untouched
+from stealthrl.data.cells import is_untouched
 from stealthrl.data.parts import in_parts
 from stealthrl.data.sources import derive_seed, is_source
 from stealthrl.errors import UserError
+from stealthrl.evaluation.overlap import document_of
 from stealthrl.records import Record
 
 AreFlagged = Callable[[Sequence[Record]], Awaitable[list[bool]]]
@@ -96,4 +97,4 @@ def shuffled(rows: Iterable[Record]) -> list[Record]:
 
 
 def _document(source: Record) -> str:
-    return cell_key(source.columns.get("document")) or source.text
+    return document_of(source) or source.text

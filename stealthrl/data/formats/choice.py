@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from typing import BinaryIO
 
 from stealthrl.config.data import FileConfig
@@ -11,7 +10,7 @@ from stealthrl.data.formats.delimited import delimited_sheet, looks_like_a_table
 from stealthrl.data.formats.json_text import json_sheet
 from stealthrl.data.formats.plain_text import TEXT_SUFFIXES, folder_sheet, text_sheet
 from stealthrl.data.formats.sheet import Sheet
-from stealthrl.data.formats.streams import as_text, opened, start_of, starts_with
+from stealthrl.data.formats.streams import as_text, opened, start_of, starts_with, suffix_of
 from stealthrl.errors import UserError
 from stealthrl.luggage import locate
 
@@ -62,7 +61,7 @@ def _binary_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet | No
 
 @contextmanager
 def _text_sheet(name: str, raw: BinaryIO, settings: FileConfig) -> Iterator[Sheet]:
-    file, suffix = as_text(name, raw, settings.encoding), Path(name.lower().removesuffix(".gz")).suffix
+    file, suffix = as_text(name, raw, settings.encoding), suffix_of(name)
     kind = _guessed_format(start_of(file), suffix, settings) if settings.format == "auto" else settings.format
     try:
         if kind == "json":

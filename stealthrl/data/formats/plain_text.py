@@ -9,7 +9,7 @@ from typing import TextIO
 
 from stealthrl.config.data import FileConfig
 from stealthrl.data.formats.sheet import Found, Sheet, note
-from stealthrl.data.formats.streams import as_text, lines_of, opened
+from stealthrl.data.formats.streams import as_text, lines_of, opened, suffix_of
 from stealthrl.data.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
 from stealthrl.data.names import GROUP_WORDS, LABEL_WORDS, TEXT, compact
 from stealthrl.errors import UserError
@@ -51,7 +51,7 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def _is_text(path: Path) -> bool:
-    return Path(path.name.lower().removesuffix(".gz")).suffix in TEXT_SUFFIXES
+    return suffix_of(path.name) in TEXT_SUFFIXES
 
 
 def _folder_rows(name: str, folder: Path, files: list[Path], settings: FileConfig) -> Iterator[Found]:

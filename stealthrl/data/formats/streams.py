@@ -29,6 +29,11 @@ def opened(name: str, path: Path) -> Iterator[BinaryIO]:
         raise unreadable(name, error) from None
 
 
+def suffix_of(name: str) -> str:
+    """In lower case, and that of the file within if it is packed."""
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
 def starts_with(file: BinaryIO, signature: bytes) -> bool:
     found = file.read(len(signature))
     file.seek(0)

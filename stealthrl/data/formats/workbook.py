@@ -34,9 +34,9 @@ def workbook_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet:
             note(f"{name}: only the sheet '{title}' has a table of texts or scores, and not {', '.join(others)}.")
     elif title not in heads:
         raise UserError(f"{name} has no sheet '{title}'. {suggest(title, heads)}")
-    lines = filled(book.lines(title))
+    lines = book.lines(title)
     if (index := headers[title]) is not None and (merges := book.merges(title)):
-        lines = filled_down(lines, merges, header_line=heads[title][index][0])
+        lines = filled_down(filled(lines), merges, header_line=heads[title][index][0])
     rows = table_rows(name, lines, settings, is_grid=True)
     return Sheet(f"the sheet '{title}' of a workbook", rows, "row")
 
