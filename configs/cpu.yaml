@@ -12,7 +12,6 @@ rollout:
   prompt: "{text}"
   temperature: 0.8
   part_words: 30
-  max_new_tokens: 112
 trainer:
   max_steps: 30
   warm_start_steps: 5

@@ -1,7 +1,6 @@
 # The default: every part of the system, in minutes, on a laptop's CPU. Too short to give a useful policy.
 rollout:
   group_size: 4
-  max_new_tokens: 128
 trainer:
   max_steps: 20
   save_steps: 5

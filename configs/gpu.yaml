@@ -7,7 +7,6 @@ data:
   allow_sample: false
 rollout:
   engine: vllm
-  max_new_tokens: 256
 trainer:
   max_steps: 500
   groups_per_step: 16

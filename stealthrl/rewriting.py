@@ -26,6 +26,12 @@ class Policy:
     config: Config
     adapter: Adapter | None
 
+    @property
+    def limit(self) -> str:
+        """Where its rewrites are cut off, for messages."""
+        tokens = self.config.rollout.max_new_tokens
+        return f"rollout.max_new_tokens ({tokens})" if tokens else "over twice the length of the source"
+
     def identity(self) -> str:
         """All that decides a rewrite, but its source and its seed."""
         model = self.config.model

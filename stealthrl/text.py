@@ -14,6 +14,11 @@ def words(text: str) -> list[str]:
     return WORD.findall(text.casefold())
 
 
+def count_words(text: str) -> int:
+    """The length of a text, as every limit on words counts it."""
+    return len(text.split())
+
+
 def count_tokens(text: str) -> int:
     """Counts words and punctuation. A model's tokenizer finds a few more, so borderline texts count as short."""
     return len(_TOKEN.findall(text))

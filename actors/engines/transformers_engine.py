@@ -43,7 +43,8 @@ class TransformersEngine(Engine):
 
     @torch.inference_mode()
     def _decode(self, prompt_ids: Sequence[Sequence[int]], seeds: Sequence[Sequence[int]]) -> list[Completion]:
-        model, limit = self._model, self._rollout.max_new_tokens
+        limits = [self._chat.new_tokens(ids) for ids, row in zip(prompt_ids, seeds, strict=True) for _ in row]
+        model, limit = self._model, max(limits)
         decoder = SharingDecoder(model, limit) if can_share_prompts(model) else PaddedDecoder(model)
         logits = decoder.start(prompt_ids, list(map(len, seeds)))
 
@@ -57,8 +58,12 @@ class TransformersEngine(Engine):
             for sample, token, logprob in zip(active, tokens.tolist(), token_logprobs.tolist(), strict=True):
                 token_ids[sample].append(token)
                 logprobs[sample].append(logprob)
-            unfinished = [row for row, sample in enumerate(active) if token_ids[sample][-1] not in self._chat.stop_ids]
-            if not unfinished or length == limit:
+            unfinished = [
+                row
+                for row, sample in enumerate(active)
+                if length < limits[sample] and token_ids[sample][-1] not in self._chat.stop_ids
+            ]
+            if not unfinished:
                 break
             if len(unfinished) < len(active):
                 decoder.keep(rows := torch.tensor(unfinished, device=self._device))

@@ -89,11 +89,11 @@ class VllmEngine(Engine):
 
         # A request for each sample: the n samples of one request would get neighbouring seeds.
         requests = [(ids, seed) for ids, group in zip(prompt_ids, seeds, strict=True) for seed in group]
-        stopping = {"max_tokens": self._rollout.max_new_tokens, "stop_token_ids": sorted(self._chat.stop_ids)}
+        stopping = {"stop_token_ids": sorted(self._chat.stop_ids)}
         settings = {"temperature": self._rollout.temperature, "logprobs": 0, "detokenize": False, **stopping}
         results = self._llm.generate(
             [{"prompt_token_ids": list(ids)} for ids, _ in requests],
-            [SamplingParams(seed=seed, **settings) for _, seed in requests],
+            [SamplingParams(seed=seed, max_tokens=self._chat.new_tokens(ids), **settings) for ids, seed in requests],
             lora_request=self._lora_request,
             use_tqdm=False,
         )

@@ -39,7 +39,7 @@ def made_up_groups(config: Config, chat: Chat, step: int) -> list[Group]:
     draw, passages = random.Random(step), [record.text for record in read_records(SAMPLE)]
 
     def completion(source: str) -> Completion:
-        length = draw.randint(config.rollout.max_new_tokens // 2, config.rollout.max_new_tokens)
+        length = draw.randint(config.rollout.usual_new_tokens // 2, config.rollout.usual_new_tokens)
         words = " ".join(sorted(sentences(source), key=lambda _: draw.random())).split()
         text = " ".join(word for word in words if draw.random() > 0.05)
         return Completion(tuple(draw.choices(range(10_000), k=length)), (-12.0,) * length, "stop", text)

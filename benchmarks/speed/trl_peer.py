@@ -91,7 +91,7 @@ def arguments(work: Config, out: Path, microbatch: int, autocast: bool) -> Any:
         per_device_train_batch_size=microbatch,
         gradient_accumulation_steps=work.trainer.groups_per_step * work.rollout.group_size // microbatch,
         use_vllm=work.rollout.engine == "vllm",
-        vllm_max_model_length=work.rollout.max_prompt_tokens + work.rollout.max_new_tokens,
+        vllm_max_model_length=work.rollout.max_prompt_tokens + work.rollout.most_new_tokens,
         # Each of these two is on by default, and costs a forward pass.
         gradient_checkpointing=False,
         vllm_importance_sampling_correction=False,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from stealthrl.errors import RunError, one_line
 from stealthrl.records import MAX_SCORE, Measures, Pair, Score, ScoreFailure
 from stealthrl.scoring.specs import Kind, ScorerSpec
+from stealthrl.text import count_words
 
 # By name, so that a process imports only the libraries of its own scorer.
 _CLASSES: dict[Kind, str] = {
@@ -26,7 +27,7 @@ class Scorer:
         self._measure: Callable[[Sequence[Pair]], list[Measures | None]] = measure_class(spec, device)
 
     def score(self, pairs: Sequence[Pair]) -> list[Score]:
-        distinct = [pair for pair in dict.fromkeys(pairs) if len(pair.text.split()) >= self._min_words]
+        distinct = [pair for pair in dict.fromkeys(pairs) if count_words(pair.text) >= self._min_words]
         scores = dict(zip(distinct, self._try(distinct), strict=True)) if distinct else {}
         for pair, score in scores.items():
             if isinstance(score, ScoreFailure):

@@ -14,6 +14,7 @@ from stealthrl.errors import UserError
 from stealthrl.models.windows import LanguageModel
 from stealthrl.records import Measures, Pair
 from stealthrl.scoring.specs import ScorerSpec
+from stealthrl.text import count_words
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,6 @@ class ZeroShot:
                 for position, value in enumerate(STATISTICS[detector.name](scoring, other)):
                     sums[outputs[0][0].owner, detector][position] += float(value)
         for (index, detector), (numerator, denominator) in sums.items():
-            if denominator != 0 and len(texts[index].split()) >= detector.min_words:
+            if denominator != 0 and count_words(texts[index]) >= detector.min_words:
                 power = 0.5 if detector.name == "fast-detectgpt" else 1.0  # Its denominator is a variance.
                 yield index, detector.name, numerator / abs(denominator) ** power

@@ -61,6 +61,6 @@ def screened(backend: CachedBackend, config: Config, pairs: Sequence[Pair]) -> l
 
 
 def _with_notes(method: str, policy: Policy, rewrites: Sequence[Rewrite]) -> Attacked:
-    count, limit = sum(one["finish_reason"] == "length" for one in rewrites), policy.config.rollout.max_new_tokens
-    note = f"Rewrites by {method} that were cut off at rollout.max_new_tokens ({limit}): {count:,}."
+    count = sum(one["finish_reason"] == "length" for one in rewrites)
+    note = f"Rewrites by {method} that were cut off at {policy.limit}: {count:,}."
     return [one["text"] for one in rewrites], [note] if count else []

@@ -73,7 +73,7 @@ class Paraphrase:
         backend.rewrite([(policy, 1)], sources, pass_on)
         if cut_off := sum(row["finish_reason"] == "length" for row in rows):
             were = counted(cut_off, "rewrite was", "rewrites were")
-            warn(f"{were} cut off at rollout.max_new_tokens, with the finish_reason 'length'.")
+            warn(f"{were} cut off at {policy.limit}, with the finish_reason 'length'.")
         return self._judged(backend, rows, file, on_row) if self._judge else rows
 
     def _judged(

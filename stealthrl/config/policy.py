@@ -59,13 +59,23 @@ class RolloutConfig(Section):
     """The temperature of sampling, and of every log-prob"""
     group_size: Annotated[int, Field(ge=2, le=1024)] = 8
     """Samples for each source"""
-    max_new_tokens: PositiveInt = 192
-    """The most tokens in a rewrite. A longer one is cut off, and marked so"""
+    max_new_tokens: PositiveInt | None = None
+    """The most tokens in a rewrite. A longer one is cut off, and marked so. Null gives each rewrite twice its source's
+    tokens and 32 more"""
     max_prompt_tokens: PositiveInt = 1024
     """The most tokens in a prompt, with its source or chunk"""
     part_words: Annotated[int, Field(ge=20)] | None = None
     """Rewrites a longer text in [chunks](method.md#chunks) of about this many words. Null does so only with a text that
     would not fit"""
+
+    @property
+    def usual_new_tokens(self) -> int:
+        """The length of rewrite that chunks and memory are planned for."""
+        return self.max_new_tokens or 192
+
+    @property
+    def most_new_tokens(self) -> int:
+        return self.max_new_tokens or self.max_prompt_tokens
 
     @field_validator("prompt")
     @classmethod

@@ -27,14 +27,15 @@ class Chunk:
 
 def chunks_for(text: str, rollout: RolloutConfig) -> list[Chunk]:
     """Cuts a text to suit the rollout's limits. Without `part_words`, it stays whole if its rewrite should fit."""
-    window = int(min(max(_WORDS_PER_TOKEN * rollout.max_new_tokens, _PASSAGE_WORDS), 0.6 * rollout.max_prompt_tokens))
+    new_tokens = rollout.usual_new_tokens
+    window = int(min(max(_WORDS_PER_TOKEN * new_tokens, _PASSAGE_WORDS), 0.6 * rollout.max_prompt_tokens))
     window = max(window, 2 * MIN_WORDS)
     if rollout.part_words:
         return chunks_of(text, rollout.part_words, max(window, rollout.part_words))
     if len(text.split()) <= window:
         return [Chunk(text)]
     # Half as many words as there is room for tokens, since a rewrite can be longer than its source.
-    return chunks_of(text, max(min(rollout.max_new_tokens, rollout.max_prompt_tokens) // 2, 2 * MIN_WORDS), window)
+    return chunks_of(text, max(min(new_tokens, rollout.max_prompt_tokens) // 2, 2 * MIN_WORDS), window)
 
 
 def chunks_of(text: str, max_words: int, longest_sentence: int | None = None) -> list[Chunk]:

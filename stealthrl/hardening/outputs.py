@@ -27,6 +27,7 @@ from stealthrl.pages import render
 from stealthrl.records import Measures, Pair, Record, Row
 from stealthrl.scoring.specs import detector_spec
 from stealthrl.scoring.thresholds import THRESHOLDS_FORMAT, ai_probability, calibrate, expected_fpr, rows_needed
+from stealthrl.text import count_words
 
 _COLUMNS = ("id", "text", "label", "group", "document", "domain", "generator", "method")
 _MOST_NAMED = 20
@@ -86,7 +87,7 @@ def write_card(folder: Path, made: Provenance, comparison: Comparison | None = N
         base=Path(made.base.name).name if made.base.is_folder else made.base.hub_name,
         labels=Counter(row.label for row in original),
         rewrites=len(made.training) - len(original),
-        lengths=sorted(len(row.text.split()) for row in made.training),
+        lengths=sorted(count_words(row.text) for row in made.training),
         kinds={
             "Writer groups": _tally(row.group for row in original),
             "Domains": _tally(cell_text(row.columns.get("domain")) for row in original),

@@ -23,6 +23,7 @@ from stealthrl.rewriting import Policy
 from stealthrl.scoring.specs import ScorerSpec, detector_spec, meaning_scorers
 from stealthrl.scoring.thresholds import rows_needed
 from stealthrl.stages import Stage, rewriting_stage, scoring_stages, training_stage, tuning_stage, with_own_resources
+from stealthrl.text import count_words
 from stealthrl.training.run_folder import load_policy
 
 MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
@@ -134,7 +135,7 @@ def usable_rows(records: Sequence[Record], min_words: int) -> list[Record]:
     for row in records:
         if row.label is None:
             raise UserError(f"{row.origin}: to repair a detector {NEEDS_LABEL}.")
-        if len(row.text.split()) >= min_words and (first := distinct.setdefault(row.text, row)).label != row.label:
+        if count_words(row.text) >= min_words and (first := distinct.setdefault(row.text, row)).label != row.label:
             raise UserError(f"{row.origin} is labelled {row.label}, and has the text of {first.origin}, which is not.")
     return list(distinct.values())
 

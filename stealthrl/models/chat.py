@@ -13,6 +13,7 @@ from stealthrl.models.loading import load_tokenizer
 from stealthrl.records import Completion, Record
 
 _PLACEHOLDER = "\x00text\x00"
+_SPARE_TOKENS = 32
 
 
 class Chat:
@@ -24,7 +25,7 @@ class Chat:
         self.stop_ids = self._find_stop_ids(model)
 
         model_config = read_model_config(model)
-        wanted = self._rollout.max_prompt_tokens + self._rollout.max_new_tokens
+        wanted = self._rollout.max_prompt_tokens + self._rollout.most_new_tokens
         positions = model_config.get("max_position_embeddings") or model_config.get("n_positions", wanted)
         self.window = min(wanted, positions)
 
@@ -39,6 +40,11 @@ class Chat:
             ids += text_ids + part
         return tuple(ids)
 
+    def new_tokens(self, prompt_ids: Sequence[int]) -> int:
+        """The most tokens that a rewrite may take. By default, more than the reward lets any rewrite have."""
+        of_source = len(prompt_ids) - len(self.prompt_ids(""))
+        return self._rollout.max_new_tokens or min(2 * of_source + _SPARE_TOKENS, self.window - len(prompt_ids))
+
     def completion(self, token_ids: Sequence[int], logprobs: Sequence[float]) -> Completion:
         stopped = token_ids[-1] in self.stop_ids
         text = self._tokenizer.decode(list(token_ids[:-1] if stopped else token_ids), skip_special_tokens=True)
@@ -46,11 +52,11 @@ class Chat:
 
     def check_sources(self, sources: Iterable[Record]) -> None:
         """Raises if any chunk of a source is too long for the prompt."""
-        room = self.window - self._rollout.max_new_tokens
+        room = self.window - (self._rollout.max_new_tokens or self.window // 2)
         if room <= len(self.prompt_ids("")):
             raise UserError(
                 f"No room is left for a source in a window of {self.window} tokens. "
-                "Lower rollout.max_new_tokens or raise rollout.max_prompt_tokens."
+                "Raise rollout.max_prompt_tokens, or lower rollout.max_new_tokens."
             )
         for source in (chunk for whole in sources for chunk in split_record(whole, self._rollout)):
             # A token is at least a byte, so most sources need not be tokenized.

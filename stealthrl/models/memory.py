@@ -65,9 +65,9 @@ def kv_cache_bytes(config: Config, shape: Shape, dtype: str) -> int:
     """The KV cache that a step's samples need, with each group's prompt stored once."""
     rollout = config.rollout
     block = 128  # vLLM hands out its cache in blocks of up to this many tokens.
-    group = rollout.max_prompt_tokens + rollout.group_size * (rollout.max_new_tokens + block)
+    group = rollout.max_prompt_tokens + rollout.group_size * (rollout.usual_new_tokens + block)
     per_token = 2 * shape.layers * shape.kv_width * _BYTES[dtype]
-    one_sample = (rollout.max_prompt_tokens + rollout.max_new_tokens + 2 * block) * per_token
+    one_sample = (rollout.max_prompt_tokens + rollout.most_new_tokens + 2 * block) * per_token
     return max(one_sample, min(config.trainer.groups_per_step * group * per_token, _MAX_KV_CACHE_BYTES))
 
 

@@ -61,10 +61,10 @@ class TrainingPlan:
             yield "reward.fairness_weight is above 0, but no source has the group 'esl', so it does nothing."
         if reward.detector_weight and not reward.detectors:
             yield "reward.detector_weight is above 0, but reward.detectors is empty."
-        if trainer.gamma < 1 and (horizon := 1 / (1 - trainer.gamma)) < config.rollout.max_new_tokens:
+        if trainer.gamma < 1 and (horizon := 1 / (1 - trainer.gamma)) < config.rollout.usual_new_tokens:
             yield (
-                f"trainer.gamma has a horizon of {counted(round(horizon), 'token')}, and completions take up to "
-                f"{config.rollout.max_new_tokens}. Their first tokens will learn nothing."
+                f"trainer.gamma has a horizon of {counted(round(horizon), 'token')}, and completions can take "
+                f"{config.rollout.usual_new_tokens}. Their first tokens will learn nothing."
             )
         if config.validates and len(pool := validation_pool(sources, config)) < config.validation.sources:
             yield (

@@ -105,7 +105,8 @@ def symptoms(config: Config, metrics: Sequence[Mapping[str, float]]) -> dict[str
         advice = "reward.mode faithful pays nothing for that" if is_composite else "Try a new prompt"
         found["copying"] = f"The policy copies: {now['copied']:.0%} of its trigrams are in the source. {advice}."
     if now["cut_off"] > _CUT_OFF:
-        found["cut off"] = f"{now['cut_off']:.0%} of the rewrites are cut off. Raise rollout.max_new_tokens."
+        cause = "Raise rollout.max_new_tokens" if config.rollout.max_new_tokens else "The policy does not stop"
+        found["cut off"] = f"{now['cut_off']:.0%} of the rewrites are cut off. {cause}."
     if now["completion_length"] < _SHRUNK * first["completion_length"]:
         found["length"] = (
             f"Rewrites have collapsed from {first['completion_length']:.0f} tokens to "

@@ -8,9 +8,10 @@ from actors.engines.transformers_engine import TransformersEngine
 from learner.grpo import GrpoLearner
 from learner.policy import load_base
 from learner.reference import ReferenceModel
+from stealthrl.config import load_config
 from stealthrl.errors import UserError
 from stealthrl.models.chat import Chat
-from stealthrl.records import Record
+from stealthrl.records import Prompt, Record
 from tests import tiny
 from tests.local_parts import episodes, plain_logprobs, prompts
 
@@ -100,3 +101,18 @@ def test_a_long_source_goes_in_parts_and_one_without_a_place_to_part_is_refused(
     sources = [Record("1", "word " * 200), Record("2", "word-" * 200, origin="a.jsonl, line 7")]
     with pytest.raises(UserError, match="line 7: .* 116 fit"):
         Chat(tiny.config(gpt2)).check_sources(sources)
+
+
+def test_by_default_each_rewrite_has_room_for_twice_its_own_source(policy):
+    config = tiny.config(policy, "rollout.max_new_tokens=null", "rollout.temperature=5")
+    texts = ["It is cold.", "The ferry left before dawn, and nobody saw it go."]
+    groups = TransformersEngine(config, "cpu").sample([Prompt(Record("1", t), tuple(range(200))) for t in texts], None)
+    for text, group in zip(texts, groups, strict=True):
+        cut_off = {len(each.token_ids) for each in group.completions if each.finish_reason == "length"}
+        room = 2 * len(tiny.tokenizer().encode(text, add_special_tokens=False)) + 32
+        assert len(cut_off) == 1 and abs(cut_off.pop() - room) <= 2  # The prompt's last space may join the text.
+
+
+@pytest.mark.parametrize("preset", ["demo", "cpu", "gpu", "cluster", "stealthrl_small"])
+def test_no_preset_cuts_rewrites_at_a_fixed_length(preset):
+    assert load_config(preset).rollout.max_new_tokens is None

@@ -96,7 +96,7 @@ HEALTHY = {"copied": 0.4, "cut_off": 0.0, "completion_length": 80, "entropy": 0.
     ("change", "name", "words"),
     [
         ({"copied": 0.95}, "copying", "95% of its trigrams"),
-        ({"cut_off": 0.5}, "cut off", "rollout.max_new_tokens"),
+        ({"cut_off": 0.5}, "cut off", "50% of the rewrites are cut off"),
         ({"completion_length": 20}, "length", "from 80 tokens to 20"),
         ({"entropy": 0.1}, "entropy", "from 0.90 to 0.10"),
         ({"spread/quality": 0}, "constant quality", "teaches nothing"),
