@@ -64,7 +64,7 @@ def worst_case_rewards(config: Config, samples: dict[str, Sample]) -> dict[str, 
         replace(sample, scores={**sample.scores, **{each.name: {"score": score} for each in config.reward.detectors}})
         for sample, score in tried.values()
     ]
-    rewards = step_rewards(config, overruled, default_calibration(config))
+    rewards = step_rewards(config, overruled, default_calibration(config, [samples[FAITHFUL[0]].source]))
     return {kind: reward.total for kind, reward in zip(tried, rewards, strict=True) if isinstance(reward, Reward)}
 
 

@@ -8,6 +8,7 @@ trainer:
   groups_per_step: 4
   kl_beta: 0.001
 reward:
+  mode: composite
   detectors: [roberta-base-openai-detector]
 scoring:
   dtype: auto

@@ -11,6 +11,7 @@ from transformers import AutoModelForSequenceClassification
 
 from learner.policy import AdapterOptimizer, import_adapter, with_lora
 from stealthrl.config import Config
+from stealthrl.errors import RunError, one_line
 from stealthrl.models.hardware import resolve_dtype
 from stealthrl.models.hub import ModelRef
 from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
@@ -72,10 +73,15 @@ def save_detector(config: Config, base: ModelRef, signs: Sequence[float], adapte
     tokenizer.model_max_length = window_tokens(merged, tokenizer)
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
-    merged.save_pretrained(partial)
-    tokenizer.save_pretrained(partial)
-    shutil.rmtree(folder, ignore_errors=True)
-    partial.replace(folder)
+    try:
+        merged.save_pretrained(partial)
+        tokenizer.save_pretrained(partial)
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.replace(folder)
+    except Exception as error:  # On a full disk, safetensors and tokenizers raise errors of their own.
+        raise RunError(f"Cannot write {folder}. {one_line(error)}") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _with_adapter(config: Config, base: ModelRef, device: str) -> Any:

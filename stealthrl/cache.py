@@ -1,6 +1,7 @@
 """Rewrites and scores on a backend, and keeps each result under a hash of all that decided it.
 
-This is how evaluations, repairs and `paraphrase` resume. A model is loaded only if it has work left.
+This is how evaluations, repairs and `paraphrase` resume. Kept scores of a detector are used only if a few of them
+come out the same again. A policy or a judge is loaded only if it has work left.
 """
 
 import time
@@ -14,17 +15,21 @@ from stealthrl.config import Config
 from stealthrl.errors import RunError
 from stealthrl.files import append_rows, read_rows, truncate_log
 from stealthrl.hashing import key_of
-from stealthrl.messages import counted, say
+from stealthrl.messages import counted, say, warn
 from stealthrl.protocols import Backend, Output, RunningScorer, together
-from stealthrl.records import Measures, Pair, Prompt, Record, ScoreFailure
+from stealthrl.records import Measures, Pair, Prompt, Record, Row, Score, ScoreFailure
 from stealthrl.rewriting import Policy, Rewrite, rewrite, rewrite_seeds
 from stealthrl.scoring.specs import ScorerSpec, sharing_models
+from stealthrl.scoring.spot_checks import agree, spread_over
 from stealthrl.stages import Stage, rewriting_stage, scoring_stages
+from stealthrl.text import count_words
 
 KEPT = "kept"
 
 _SAMPLES_PER_ACTOR = 48
 _PROGRESS_S = 30.0
+_TOO_COSTLY_TO_CHECK = ("judge", "semantic")  # They are ours, and their identity holds a hash of their weights.
+_MAX_WITNESS_CHARACTERS = 100_000
 
 _Callback = Callable[[], None]
 _Requests = Mapping[ScorerSpec, Sequence[Pair]]
@@ -41,6 +46,7 @@ class ResultCache:
             path.parent.mkdir(exist_ok=True)
             truncate_log(path)
             self.values = {row["key"]: row["value"] for row, _ in read_rows(path)}
+        self.earlier = set(self.values)  # The keys that an earlier command kept.
 
     def add(self, values: Mapping[str, Any]) -> None:
         if self._path:
@@ -58,6 +64,9 @@ class CachedBackend:
         self._rewrites = ResultCache(folder and folder / "rewrites.jsonl")
         self._scores = ResultCache(folder and folder / "scores.jsonl")
         self._last_progress = time.monotonic()
+        self._prefixes: dict[str, str] = {}  # By a scorer's identity, once its kept scores have been checked.
+        self._records: dict[str, Row] = {}  # Each scorer's generation and witnesses, kept with the next scores.
+        self._asked: dict[str, set[str]] = {"rewrite": set(), "score": set()}
 
     @property
     def has_results(self) -> bool:
@@ -68,6 +77,7 @@ class CachedBackend:
     ) -> list[list[list[Rewrite]]]:
         """For each policy and each source, that many rewrites. Policies of one model and prompt share a sampler."""
         keys = [[self._keys(policy, source, count) for source in sources] for policy, count in asked]
+        self._asked["rewrite"].update(key for by_source in keys for by_seed in by_source for key in by_seed.values())
         by_base: dict[str, dict[str, tuple[Policy, _Missing]]] = defaultdict(dict)
         claimed = set(self._rewrites.values)
         for (policy, _), by_source in zip(asked, keys, strict=True):
@@ -89,19 +99,68 @@ class CachedBackend:
 
     def score(self, config: Config, requests: _Requests) -> dict[ScorerSpec, list[Measures | None]]:
         """Each scorer's measures of its pairs. None is a text too short to score, and a failure raises."""
-        identities = {spec: spec.identity() for spec in requests}
-        keys = {spec: {pair: key_of(identities[spec], *pair) for pair in pairs} for spec, pairs in requests.items()}
-        known = self._scores.values
-        missing = {spec: {pair: key for pair, key in own.items() if key not in known} for spec, own in keys.items()}
+        keys = {spec: self._score_keys(config, spec, pairs) for spec, pairs in requests.items()}
+        self._asked["score"].update(key for own in keys.values() for key in own.values())
+        missing = {spec: {p: k for p, k in own.items() if not self._has(spec, p, k)} for spec, own in keys.items()}
         specs = [spec for spec in missing if missing[spec]]
         specs = sharing_models(specs) if config.scoring.share_models else specs
         joint = Stage(config, scorers=specs)
         for stage in [joint] if specs and self.backend.can_overlap(joint) else scoring_stages(config, specs):
             self.backend.run(self._score(stage, missing))
-        return {spec: [known[keys[spec][pair]] for pair in pairs] for spec, pairs in requests.items()}
+        return {spec: [self._scores.values[keys[spec][pair]] for pair in pairs] for spec, pairs in requests.items()}
 
     def score_with(self, config: Config, spec: ScorerSpec, pairs: Sequence[Pair]) -> list[Measures | None]:
         return self.score(config, {spec: pairs})[spec]
+
+    def say_what_was_reused(self) -> None:
+        caches = {"rewrite": self._rewrites, "score": self._scores}
+        if any(cache.earlier for cache in caches.values()):
+            shares = [
+                f"{len(own & caches[k].earlier):,} of {counted(len(own), k)}" for k, own in self._asked.items() if own
+            ]
+            say(f"Reused from {KEPT}/: {' and '.join(shares) or 'nothing'}.")
+
+    def _has(self, spec: ScorerSpec, pair: Pair, key: str) -> bool:
+        """Whether the score is kept. An earlier null counts only if the text is still too short for a detector."""
+        if self._scores.values.get(key) is None and key in self._scores.earlier and spec.is_detector:
+            return count_words(pair.text) < spec.min_words
+        return key in self._scores.values
+
+    def _score_keys(self, config: Config, spec: ScorerSpec, pairs: Sequence[Pair]) -> dict[Pair, str]:
+        """The pairs' keys. A scorer that no longer gives its kept scores starts a new generation of keys."""
+        identity = spec.identity()
+        if (
+            identity not in self._prefixes
+            and self._output
+            and not spec.function
+            and spec.kind not in _TOO_COSTLY_TO_CHECK
+        ):
+            record = self._scores.values.get(identity) or {"generation": 0, "witnesses": []}
+            prefix = identity + "+" * record["generation"]
+            # Witnesses are texts of the last command. They show a change even if this one asks for other texts.
+            known = {pair: key_of(prefix, *pair) for pair in (*pairs, *map(Pair._make, record["witnesses"]))}
+            kept = {pair: value for pair, key in known.items() if (value := self._scores.values.get(key))}
+            is_valid = self._still_gives(config, spec, kept) if kept else not self._scores.earlier
+            self._prefixes[identity] = prefix + "+" * (not is_valid)
+            witnesses = spread_over([list(pair) for pair in pairs if len(pair.text) < _MAX_WITNESS_CHARACTERS])
+            self._records[identity] = {"generation": record["generation"] + (not is_valid), "witnesses": witnesses}
+        return {pair: key_of(self._prefixes.get(identity, identity), *pair) for pair in pairs}
+
+    def _still_gives(self, config: Config, spec: ScorerSpec, kept: Mapping[Pair, Measures]) -> bool:
+        sample = spread_over(sorted(kept, key=lambda pair: list(kept[pair].values())))
+
+        async def ask() -> list[Score]:
+            async with self.backend.scorers(Stage(config, scorers=[spec])) as (scorer,):
+                return [reply[spec.name] for reply in await scorer.score(sample)]
+
+        fresh = [
+            _or_raise(spec, pair, score) or {} for pair, score in zip(sample, self.backend.run(ask()), strict=True)
+        ]
+        names = kept[sample[0]]
+        if all(agree([kept[pair].get(name) for pair in sample], [own.get(name) for own in fresh]) for name in names):
+            return True
+        warn(f"{spec.name} no longer gives the scores that were kept, so every text is scored again.")
+        return False
 
     def _keys(self, policy: Policy, source: Record, count: int) -> dict[int, str]:
         identity = policy.identity()
@@ -140,10 +199,11 @@ class CachedBackend:
             for request in requests:
                 replies = list(zip(request, await scorer.score(request), strict=True))
                 scores = [(missing[part].get(p), p, reply[part.name]) for p, reply in replies for part in spec.parts]
-                self._scores.add({key: s for key, _, s in scores if key and not isinstance(s, ScoreFailure)})
+                if new := {key: s for key, _, s in scores if key and not isinstance(s, ScoreFailure)}:
+                    self._scores.add(self._records | new)
+                    self._records = {}
                 for _, pair, score in scores:
-                    if isinstance(score, ScoreFailure):  # Stored as null, it would count as caught.
-                        raise RunError(f"Scorer '{spec.name}' failed on the text {pair.text[:60]!r}. {score.reason}")
+                    _or_raise(spec, pair, score)
                 self._progress(spec.name, done := done + len(request), len(pairs))
 
         await together(work() for _ in range(scorer.concurrency))
@@ -154,3 +214,9 @@ class CachedBackend:
             say(f"  {what}: {done:,} of {total:,}", "dim")
             if self._output:
                 self._output.try_to_publish()
+
+
+def _or_raise(spec: ScorerSpec, pair: Pair, score: Score) -> Measures | None:
+    if isinstance(score, ScoreFailure):  # Stored as null, it would count as caught.
+        raise RunError(f"Scorer '{spec.name}' failed on the text {pair.text[:60]!r}. {score.reason}")
+    return score

@@ -1,6 +1,8 @@
 """The two ways in which a command fails with a message instead of a traceback."""
 
 import difflib
+import reprlib
+import textwrap
 import unicodedata
 from collections.abc import Iterable
 
@@ -19,6 +21,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(unicodedata.normalize("NFKC", name).lower(), choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(choices)}."
+
+
+def brief(value: object) -> str:
+    """A value for a message, in at most a line however large it is."""
+    shortener = reprlib.Repr()
+    shortener.maxlevel = 2
+    return textwrap.shorten(shortener.repr(value), 120, placeholder=" ...")
 
 
 def one_line(error: BaseException) -> str:

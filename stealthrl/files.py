@@ -12,6 +12,8 @@ from stealthrl.errors import UserError
 from stealthrl.messages import warn
 from stealthrl.paths import locate
 
+Content = bytes | Iterable[bytes]
+
 
 def read_text(name: str, max_bytes: int, encoding: str | None = None) -> str:
     try:
@@ -37,13 +39,24 @@ def unreadable(name: str, error: Exception) -> UserError:
     return UserError(f"{name} is not text in a known encoding ({error}). For data, set data.encoding.")
 
 
-def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.writelines([content] if isinstance(content, bytes) else content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+def write_atomically(path: Path, content: Content) -> None:
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, Content]) -> None:
+    """Replaces all of the files or, if one cannot be written, none."""
+    partials = {path: path.with_name(f".{path.name}.partial") for path in contents}
+    try:
+        for path, content in contents.items():
+            with partials[path].open("wb") as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
+    finally:
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def append_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

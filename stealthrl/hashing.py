@@ -22,6 +22,10 @@ def key_of(*parts: object) -> str:
     return hashlib.blake2b(json.dumps(parts).encode(), digest_size=16).hexdigest()
 
 
+def short_hash(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
 def digest(files: Iterable[Path]) -> str:
     """A hash of the files' contents, which stays the same when their folder moves."""
     total = hashlib.sha256()

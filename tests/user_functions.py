@@ -43,3 +43,15 @@ def batch_size_and_length(texts):
 def last_number(texts):
     """A text's last word is its score, if that is a number."""
     return [float(word) if (word := (text.split() or [""])[-1]).isdecimal() else -1.0 for text in texts]
+
+
+SERVER = {}
+
+
+def served(texts):
+    SERVER["asked"] += len(texts)
+    return [SERVER["weight"] * text.count("e") + SERVER["shift"] for text in texts]
+
+
+def exits(texts):
+    raise SystemExit("the licence is missing")

@@ -47,7 +47,7 @@ def main(
         own = [sources[each] for each in index]
         pairs = [Pair(source.text, reply["content"].strip()) for source, (reply,) in zip(own, completions, strict=True)]
         samples = map(Sample, own, (pair.text for pair in pairs), scorers.score(pairs))
-        rewards = step_rewards(work, list(samples), default_calibration(work))
+        rewards = step_rewards(work, list(samples), default_calibration(work, sources))
         return [reward.total if isinstance(reward, Reward) else None for reward in rewards]
 
     class Log(transformers.TrainerCallback):

@@ -1,11 +1,11 @@
 """The user's own detector or reward term."""
 
 import math
-import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, ValuesView
 from contextlib import suppress
 from typing import Any
 
+from stealthrl.errors import brief
 from stealthrl.messages import counted
 from stealthrl.records import Measures, Pair
 from stealthrl.scoring.specs import ScorerSpec
@@ -23,18 +23,25 @@ class PythonFunction:
 
     def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
         sources, texts = [pair.source for pair in pairs], [pair.text for pair in pairs]
-        returned = self._function(sources, texts) if self._spec.kind == "custom" else self._function(texts)
-        scores = _numbers(list(returned) if isinstance(returned, Iterator) else returned)
+        try:
+            returned = self._function(sources, texts) if self._spec.kind == "custom" else self._function(texts)
+            scores = _numbers(list(returned) if isinstance(returned, Iterator) else returned)
+        except SystemExit as error:  # It would end the process, and its message with it.
+            raise RuntimeError(f"it called sys.exit({error.code!r})") from None
         if len(scores) != len(pairs):
             raise ValueError(f"it returned {counted(len(scores), 'score')} for {counted(len(pairs), 'text')}")
+        if texts != (given := [pair.text for pair in pairs]) and sorted(map(str, texts)) == sorted(given):
+            raise ValueError("it reordered its list of texts, so no score can be matched to its text")
         return [{"score": _log_odds(score) if self._spec.scale == "probability" else score} for score in scores]
 
 
 def _numbers(returned: Any) -> list[float]:
-    if not isinstance(returned, dict):  # Its keys could pass for scores.
-        with suppress(TypeError, ValueError):
-            return [float(score) for score in returned]
-    raise ValueError(f"it must return a number for each text, and returned {reprlib.repr(returned)}")
+    """The reply as numbers. Iterating over a mapping, a set, a string or a table would not give its scores."""
+    values = returned.tolist() if hasattr(returned, "tolist") else returned  # Arrays, tensors and pandas' series.
+    if isinstance(values, list | tuple | range | ValuesView) and not any(isinstance(v, str | bytes) for v in values):
+        with suppress(TypeError, ValueError, OverflowError):
+            return [float(each[0] if isinstance(each, list) and len(each) == 1 else each) for each in values]
+    raise ValueError(f"it must return a list with a number for each text, and returned {brief(returned)}")
 
 
 def _log_odds(probability: float) -> float:

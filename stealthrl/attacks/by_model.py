@@ -50,7 +50,8 @@ class BestOf:
         if self.screen_below is not None:
             winners = set(screened(backend, config, list(compress(pairs, scores.max(0) <= self.screen_below))))
         lost = np.array([pair not in winners for pair in pairs])
-        order = np.lexsort([each.reshape(len(sources), self.count) for each in (detected, lost)])
+        # Probabilities saturate, as on a function's own scale, so the scores themselves break ties.
+        order = np.lexsort([each.reshape(len(sources), self.count) for each in (scores.sum(0), detected, lost)])
         return _with_notes(self.name, self.policy, [own[best] for own, best in zip(made, order[:, 0], strict=True)])
 
 

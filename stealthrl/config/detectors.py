@@ -11,6 +11,7 @@ from stealthrl.config.section import Section
 from stealthrl.errors import suggest
 
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+SHIPPED_WORDS = (60, 120)  # The lengths of the English passages that the shipped thresholds were set on.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Loads a config from YAML. A file overrides the preset that it extends, and `--set` overrides both."""
 
-import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -11,10 +10,11 @@ from pydantic_core import ErrorDetails
 
 from stealthrl.config.detectors import DetectorConfig
 from stealthrl.config.schema import FORMAT, Config
+from stealthrl.config.scoring import COMPOSITE_KEYS
 from stealthrl.config.section import Section
-from stealthrl.errors import UserError, suggest
+from stealthrl.config.yaml_text import parse_value, parse_yaml
+from stealthrl.errors import UserError, brief, suggest
 from stealthrl.files import read_text
-from stealthrl.messages import warn
 from stealthrl.paths import locate
 from stealthrl.records import Row
 
@@ -33,11 +33,16 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def load_config(preset_or_file: str | None = None, overrides: Sequence[str] = (), base: Row | None = None) -> Config:
-    """Reads and validates a config. `base` takes the place of the default preset, and all else overrides it."""
+def load_config(
+    preset_or_file: str | None = None, overrides: Sequence[str] = (), base: Row | None = None, kept: Sequence[str] = ()
+) -> Config:
+    """Reads and validates a config. `base` takes the place of the default preset, and all else overrides it.
+
+    No preset overrides the dotted keys in `kept`.
+    """
     values = base or {}
     if preset_or_file or not base:
-        values = _merge(values, _read_layers(preset_or_file or DEFAULT_PRESET))
+        values = _merge(values, _read_layers(preset_or_file or DEFAULT_PRESET, kept))
     for override in overrides:
         values = _merge(values, _parse_override(override))
     try:
@@ -62,13 +67,15 @@ def named_detectors(given: Iterable[DetectorLike], known: Iterable[DetectorConfi
             if mistake["loc"] == ("name",) and mistake["type"] == "value_error":
                 raise UserError(f"'{mistake['input']}' is an {mistake['msg'].removeprefix('Value error, ')}") from None
             raise UserError(f"A detector is a name, a callable or a dict of settings. {_explain(mistake)}") from None
+        if chosen.get(detector.name, detector) != detector:
+            raise UserError(f"The detector '{detector.name}' is given twice, with different settings.")
         chosen[detector.name] = detector if function is None else detector.calling(function)
     return list(chosen.values())
 
 
 def _function_name(function: Any, wanted: str | None, taken: Collection[str]) -> str:
     if not callable(function):
-        raise UserError(f"A detector's 'function' must be callable, and {reprlib.repr(function)} is not.")
+        raise UserError(f"A detector's 'function' must be callable, and {brief(function)} is not.")
     own = getattr(getattr(function, "func", function), "__name__", type(function).__name__).strip("<>")
     name = f"callable:{(wanted or own).removeprefix('callable:')}"
     return next(each for each in (name, *(f"{name}-{n + 2}" for n in range(len(taken)))) if each not in taken)
@@ -78,7 +85,43 @@ def dump_config(config: Config) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True, width=120)
 
 
-def _read_layers(name: str) -> dict[str, Any]:
+def keys_in_overrides(overrides: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(key for override in overrides for key, _ in flattened(_parse_override(override))))
+
+
+def keys_in_file(preset_or_file: str | None) -> list[str]:
+    """The keys that the user's own file sets. A preset has none, and a stored config none that holds its default."""
+    if preset_or_file is None or preset_or_file in preset_names():
+        return []
+    values = _read_file(preset_or_file)
+    if values.keys() >= Config.model_fields.keys():
+        values = load_config(preset_or_file).model_dump(exclude_defaults=True)
+    return [key for key, _ in flattened(values) if key != "extends"]
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _read_layers(name: str, kept: Sequence[str]) -> Row:
+    values = _read_file(name)
+    if name in preset_names():
+        values = _without(values, kept)
+    if (parent := values.pop("extends", None)) is None:
+        reward = values.get("reward")
+        is_composite = isinstance(reward, dict) and any(key in reward for key in COMPOSITE_KEYS)
+        return _merge({"reward": {"mode": "composite"}}, values) if is_composite else values
+    if parent not in preset_names():
+        raise UserError(f"{name} extends an unknown preset. {suggest(brief(parent), preset_names())}")
+    return _merge(_read_layers(parent, kept), values)
+
+
+def _read_file(name: str) -> Row:
     if name in preset_names():
         name = str(PRESETS / f"{name}.yaml")
     elif not locate(name).exists():
@@ -88,24 +131,24 @@ def _read_layers(name: str) -> dict[str, Any]:
         raise UserError(f"{name} is empty.")
     if not isinstance(values, dict):
         raise UserError(f"{name} must hold keys with values, such as 'seed: 1'.")
-    parent = values.pop("extends", None)
     # A section whose keys are all commented out parses as null, and is dropped.
     sections = [key for key, field in Config.model_fields.items() if isinstance(field.default, Section | dict)]
-    values = {key: value for key, value in values.items() if value is not None or key not in sections}
-    if parent is None:
-        return values
-    if parent not in preset_names():
-        raise UserError(f"{name} extends an unknown preset. {suggest(reprlib.repr(parent), preset_names())}")
-    return _merge(_read_layers(parent), values)
+    return {key: value for key, value in values.items() if value is not None or key not in sections}
 
 
-def _parse_override(override: str) -> dict[str, Any]:
+def _without(values: Row, keys: Sequence[str], prefix: str = "") -> Row:
+    return {
+        name: _without(value, keys, f"{prefix}{name}.") if isinstance(value, dict) else value
+        for name, value in values.items()
+        if prefix + name not in keys
+    }
+
+
+def _parse_override(override: str) -> Row:
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
         raise UserError(f"--set takes KEY=VALUE, not '{override}'.")
-    value = parse_yaml(text, f"--set {key}")
-    if "#" in text and "#" not in str(value):
-        warn(f"--set {key} ends at its '#', which starts a YAML comment. To keep it, put the value in double quotes.")
+    value = parse_value(text, f"--set {key}")
     for part in reversed(key.strip().split(".")):
         value = {part: value}
     return value
@@ -148,7 +191,7 @@ def _explain(error: ErrorDetails) -> str:
     elif error["type"] == "string_type" and isinstance(error["input"], dict):
         message = "text that holds ': ' or starts with '{' needs quotes in YAML"
     ending = "" if message.endswith("?") else "."
-    return f"Config key '{key}' cannot be {reprlib.repr(error['input'])}: {message}{ending}"
+    return f"Config key '{key}' cannot be {brief(error['input'])}: {message}{ending}"
 
 
 def _suggest_key(key: str, last_part: str) -> str:
@@ -164,35 +207,3 @@ def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Section):
                 yield from _keys(kind, f"{prefix}{name}." if kind is field.annotation else f"{prefix}{name}.*.")
-
-
-class _Loader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema to type, so that `1e-4` can be a number and `no` a word."""
-
-    yaml_implicit_resolvers = {
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' is repeated", problem_mark=key.start_mark)
-            seen.add(key.value)
-        return node
-
-
-def parse_yaml(text: str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        has_odd_space = "\t" in text or "\xa0" in text
-        hint = " It holds a tab or a no-break space, where YAML needs plain spaces." if has_odd_space else ""
-        raise UserError(f"{origin}{line}: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{origin} is not YAML: {str(error).splitlines()[0]}.") from None
-    except RecursionError:
-        raise UserError(f"{origin} is nested too deeply.") from None

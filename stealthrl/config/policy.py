@@ -19,6 +19,7 @@ def _check_schedule(schedule: float | list[tuple[int, float]]) -> float | list[t
 
 Dtype = Literal["auto", "float32", "bfloat16"]
 Schedule = Annotated[NonNegativeFloat | list[tuple[int, NonNegativeFloat]], AfterValidator(_check_schedule)]
+SAMPLING_KEYS = ("prompt", "system_prompt", "temperature", "max_new_tokens", "max_prompt_tokens", "part_words")
 
 
 def scheduled(schedule: Schedule, step: int) -> float:

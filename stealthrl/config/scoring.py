@@ -10,6 +10,8 @@ from stealthrl.config.section import Section
 
 Minimum = Annotated[float, Field(ge=0, lt=1)]
 CallableName = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
+COMPOSITE_KEYS = ("normalize_terms", "detector_zscore", "semantic_min", "quality_min", "fairness_mode")
+FAITHFUL_KEYS = ("floor", "evasion_scale", "evasion_margin")
 
 
 class RewardWeights(Section):
@@ -34,8 +36,8 @@ class RewardWeights(Section):
 
 
 class RewardConfig(RewardWeights):
-    mode: Literal["composite", "faithful"] = "composite"
-    """Which reward. `demo`, `cpu`, `gpu` and `cluster` set `faithful`. See [the method](method.md)"""
+    mode: Literal["composite", "faithful"] = "faithful"
+    """Which [reward](method.md). A file that extends no preset and sets a key marked Composite implies `composite`"""
     floor: Schedule = 0.1
     """Faithful: the reward for passing the meaning gate alone. It takes a schedule, as `trainer.learning_rate` does"""
     evasion_scale: PositiveFloat = 2.0

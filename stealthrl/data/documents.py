@@ -31,10 +31,6 @@ class Documents:
         return self._by_words.setdefault(own_words, tied_to or named or default or own_words)
 
 
-def count_overlap(tested: Sequence[Record], trained_on: Sequence[Record]) -> int:
-    return len(overlapping(tested, trained_on))
-
-
 def overlapping(rows: Sequence[Record], others: Sequence[Record]) -> set[int]:
     """The indexes of the rows that share a document, their whole text or a long n-gram with any of the others."""
     rows_by_key: dict[object, list[int]] = defaultdict(list)

@@ -9,8 +9,9 @@ import numpy as np
 
 from stealthrl.bootstrap import Estimate, Resampler, wilson_interval
 from stealthrl.config import Config
-from stealthrl.evaluation.scorecard import Scorecard, Threshold, calibration_texts, threshold_domains
+from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import MEASURES, Method, Table
+from stealthrl.evaluation.thresholds import Threshold, calibration_texts, threshold_domains
 
 Entry = dict[str, Any]  # Names, and figures: an Estimate, or an Estimate for each target false positive rate.
 
@@ -59,7 +60,7 @@ class Analysis:
 
     def _measure(self, method: Method, name: str, rows: np.ndarray) -> Estimate:
         values = method.measures.get(name)
-        if values is None or not len(rows := rows[~np.isnan(values[rows])]):
+        if values is None or not len(rows := rows[~np.isnan(np.where(method.trained_on, np.nan, values)[rows])]):
             return Estimate(reason="It was not measured.")
         if name == "perplexity":  # Geometric: one garbled text would decide a plain mean.
             return Estimate.of(np.exp(self._resampler.mean(rows, np.log(values[rows]))), len(rows))
@@ -166,6 +167,6 @@ def _two_sided(auroc: Estimate) -> Estimate:
 
 def _value_of(threshold: Threshold) -> Estimate:
     if len(threshold.by_domain) != 1:
-        return Estimate(reason="Each domain has its own." if threshold.by_domain else "No human text has a score.")
+        return Estimate(reason="Each domain has its own." if threshold.by_domain else threshold.lacking)
     (resamples,) = threshold.by_domain.values()
     return Estimate.of(resamples, sum(threshold.calibration_counts.values()))

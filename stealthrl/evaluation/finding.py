@@ -9,9 +9,10 @@ import numpy as np
 from stealthrl.bootstrap import CAUGHT, Estimate
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.evaluation.analysis import Analysis, Entry
-from stealthrl.evaluation.scorecard import GIVEN, MAIN_TARGET, TARGETS, Scorecard
+from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import SHORT, UNNAMED, Table
-from stealthrl.messages import counted
+from stealthrl.evaluation.thresholds import GIVEN, MAIN_TARGET, STRICTEST, TARGETS
+from stealthrl.messages import counted, percent
 from stealthrl.scoring.thresholds import expected_fpr
 from stealthrl.text import SHORT_TOKENS, words
 
@@ -20,15 +21,12 @@ _FEW_ABOVE = 3  # With fewer calibration texts above it than this, a threshold i
 
 
 def headline_target(card: Scorecard) -> str:
-    return GIVEN if GIVEN in card.thresholds else MAIN_TARGET
+    return next(target for target in (GIVEN, STRICTEST, MAIN_TARGET) if target in card.thresholds)
 
 
 def target_name(target: str) -> str:
-    return "the given threshold" if target == GIVEN else f"a threshold set for {float(target):.0%} false positives"
-
-
-def percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < abs(share) < 0.1 or 0.99 < abs(share) < 1 else f"{share:.0%}"
+    names = {GIVEN: "the given threshold", STRICTEST: "the strictest threshold that flags anything"}
+    return names.get(target) or f"a threshold set for {float(target):.0%} false positives"
 
 
 def finding(analysis: Analysis) -> list[str]:
@@ -38,6 +36,8 @@ def finding(analysis: Analysis) -> list[str]:
         original = analysis.result(ORIGINAL, name)
         rewritten = [analysis.result(method.name, name) for method in analysis.table.methods[1:]]
         sentences = [_original(original, target), *_rewritten(rewritten, target), *_fairness(original, target)]
+        if target == STRICTEST:
+            sentences.insert(1, str(card.thresholds[MAIN_TARGET].lacking))
         paragraphs.append(" ".join(sentences))
     return paragraphs
 
@@ -50,7 +50,8 @@ def _original(entry: Entry, target: str) -> str:
     if fpr.value is not None:
         clauses.append(f"wrongly flags {with_range(fpr)} of {counted(fpr.count, 'human text')}")
     if not clauses:
-        return f"For {name}, no rate on original text can be given. {tpr.reason}"
+        auroc = "" if entry["auroc"].value is None else f" Its AUROC, which needs none, is {entry['auroc'].value:.2f}."
+        return f"For {name}, no rate at a threshold can be given. {tpr.reason}{auroc}"
     return f"At {target_name(target)}, {name} {', and '.join(clauses)}."
 
 
@@ -112,45 +113,44 @@ def caveats(analysis: Analysis) -> list[str]:
 
 
 def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
-    texts, threshold = analysis.table.texts, card.thresholds[str(TARGETS[0])]
-    if threshold.origin == "shipped":
+    texts, main = analysis.table.texts, card.thresholds[MAIN_TARGET]
+    if main.origin == "shipped" and main.by_domain:
         yield (
-            "The data has no human texts to calibrate on, so the detector's shipped thresholds stand in. They were "
-            "set on other texts, for a built-in detector of 60 to 120 words: their false positive rate on yours is "
-            "unknown, and the intervals take them as fixed."
+            "The data has no human texts to calibrate on, so the detector's shipped thresholds stand in. They were set "
+            "on other texts: their false positive rate on yours is unknown, and the intervals take them as fixed."
         )
-        return
-    if not (counts := threshold.calibration_counts):
-        advice = "Only the given one is used." if GIVEN in card.thresholds else "Add some, or give --threshold."
-        yield f"There are no human texts to calibrate on, and no shipped thresholds. {advice}"
-        return
-
-    origin = "half of the data's documents" if texts.in_data.all() else "the calibration file"
-    yield (
-        f"Thresholds were set{' for each domain' if analysis.per_domain else ''} on "
-        f"{counted(sum(counts.values()), 'human text')} from {origin}. "
-        "False positive rates at those thresholds are measured on other texts."
-    )
-    fewest = min(counts.values())
-    whose = "The smallest domain's " if analysis.per_domain else ""
-    held = whose + counted(fewest, "human text is", "human texts are")
+    elif main.by_domain:
+        origin = "half of the data's documents" if texts.in_data.all() else "the calibration file"
+        yield (
+            f"Thresholds were set{' for each domain' if analysis.per_domain else ''} on "
+            f"{counted(sum(main.calibration_counts.values()), 'human text')} from {origin}. "
+            "False positive rates at those thresholds are measured on other texts."
+        )
+    if copies := card.copied.sum():
+        copied = counted(copies, "tested human text")
+        yield f"Left out of the false positive rates: {copied} whose score the calibration file repeats."
     for target in TARGETS:
-        if fewest * target < _FEW_ABOVE:
+        threshold, at = card.thresholds[str(target)], f"at {target:.0%} false positives"
+        if not threshold.by_domain:
+            yield f"There are no rates {at}. {threshold.lacking}"
+            continue
+        if (without := texts.in_data & np.isnan(threshold.by_text)).any():
+            domains = texts.columns["domain"]
+            names = ", ".join(domains.values[code] or "(no domain)" for code in np.unique(domains.codes[without]))
+            whose = f", of {names}" if threshold.origin == "calibration" else ""
+            yield f"Left out of the rates {at}: {counted(without.sum(), 'text')}{whose}. {threshold.lacking}"
+        if 0 < (fewest := min(threshold.calibration_counts.values(), default=0)) * target < _FEW_ABOVE:
             yield (
-                f"{held} too few to set a threshold for {target:.0%} false positives: that takes "
-                f"{_FEW_ABOVE / target:.0f} or more. Expect about {expected_fpr(fewest, target):.1%} "
-                "on new texts, and read the achieved rate."
+                f"A threshold {at} rests on only {counted(fewest, 'human text')}, and {_FEW_ABOVE / target:.0f} would "
+                f"steady it. Expect about {expected_fpr(fewest, target):.1%} on new texts, and read the achieved rate."
             )
-    if (without := texts.in_data & np.isnan(threshold.by_text)).any():
-        domains = texts.columns["domain"]
-        names = ", ".join(domains.values[code] or "(no domain)" for code in np.unique(domains.codes[without]))
-        left_out = counted(without.sum(), "text is", "texts are")
-        yield f"{left_out} left out of the rates, as no human text calibrates the domain: {names}."
 
 
 def _of_scores(analysis: Analysis, card: Scorecard) -> Iterator[str]:
     table = analysis.table
-    if unscored := (table.original.present & np.isnan(card.original)).sum():
+    if learnt := int(np.sum(card.detector.trained_on)):
+        yield f"Left out: {counted(learnt, 'text')} that the detector was trained on, in whole or in part."
+    if unscored := (table.original.present & np.isnan(table.original.scores[card.detector.name])).sum():
         yield f"Left out: {counted(unscored, 'original text')} with no score, being too short or without a row."
     for method in table.methods[1:]:
         if absent := (method.present & np.isnan(method.scores[card.detector.name])).sum():

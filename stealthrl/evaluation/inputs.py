@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from stealthrl.config import DataConfig
@@ -28,6 +29,7 @@ class Inputs:
     texts: Texts
     rewrites: Rewrites
     notes: list[str]
+    methods_by_file: list[set[str]] = field(default_factory=list)  # Of each --rewrites.
 
     @property
     def original(self) -> dict[int, str]:
@@ -39,15 +41,16 @@ class Inputs:
 
 
 def read_inputs(
-    data: list[Source], calibration: Source | None, rewrite_files: list[Source], by: list[str], settings: DataConfig
+    data: list[Source], calibration: list[Source], rewrite_files: list[Source], by: list[str], settings: DataConfig
 ) -> Inputs:
     rows = read_or_sample(data, settings, HELD_OUT_SAMPLE)
-    from_files = []
+    by_file = {}
     for file in dict.fromkeys(rewrite_files):
         method = "rewrites" if str(file) == STANDARD_INPUT else Path(str(file).removesuffix(".gz")).stem
-        from_files += [(cell_text(row.columns.get("method")) or method, row) for row in read_data([file], settings)]
-    calibrating = (str(calibration), read_data([calibration], settings)) if calibration else None
-    inputs = inputs_of(rows, by, calibrating, from_files)
+        by_file[file] = [(cell_text(row.columns.get("method")) or method, row) for row in read_data([file], settings)]
+    calibrating = (", ".join(map(str, calibration)), read_data(calibration, settings)) if calibration else None
+    inputs = inputs_of(rows, by, calibrating, list(chain(*by_file.values())))
+    inputs.methods_by_file.extend(inputs.rewrites.keys() & dict(own) for own in by_file.values())
     if not data:
         inputs.notes.insert(0, f"{_BUNDLED} They show the report, and no more.")
     return inputs
@@ -55,7 +58,7 @@ def read_inputs(
 
 def holds_own_texts(folder: Path) -> bool:
     """Whether an evaluation's results are of the user's texts, and not of the bundled ones."""
-    return (folder / "results.json").exists() and _BUNDLED not in (folder / "results.json").read_text()
+    return (folder / "results.json").exists() and _BUNDLED not in (folder / "results.json").read_text("utf-8")
 
 
 def inputs_of(

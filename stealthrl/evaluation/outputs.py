@@ -15,7 +15,7 @@ from stealthrl.evaluation.analysis import Analysis, Entry
 from stealthrl.evaluation.finding import caveats, finding
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import Table
-from stealthrl.files import write_atomically
+from stealthrl.files import Content, write_together
 
 FORMAT = 1
 
@@ -38,10 +38,13 @@ def summary_of(analysis: Analysis) -> dict[str, Any]:
 
 
 def write_outputs(folder: Path, table: Table, summary: Mapping[str, Any], page: str) -> None:
-    write_atomically(folder / "samples.jsonl", (f"{json.dumps(row)}\n".encode() for row in samples_of(table)))
-    write_atomically(folder / "results.csv", _as_csv(summary["results"]).encode("utf-8-sig"))
-    write_atomically(folder / "results.json", json.dumps(summary, indent=1, allow_nan=False).encode())
-    write_atomically(folder / "report.html", page.encode())
+    contents: dict[str, Content] = {
+        "samples.jsonl": (f"{json.dumps(row)}\n".encode() for row in samples_of(table)),
+        "results.csv": _as_csv(summary["results"]).encode("utf-8-sig"),
+        "results.json": json.dumps(summary, indent=1, allow_nan=False).encode(),
+        "report.html": page.encode(),
+    }
+    write_together({folder / name: content for name, content in contents.items()})
 
 
 def _describe(card: Scorecard, analysis: Analysis) -> dict[str, Any]:

@@ -12,20 +12,22 @@ from stealthrl.attacks.by_model import BestOf, rewrite_once
 from stealthrl.attacks.edits import with_homoglyphs
 from stealthrl.bootstrap import CAUGHT
 from stealthrl.cache import CachedBackend
-from stealthrl.config import Config
+from stealthrl.config import Config, DetectorConfig
 from stealthrl.data.cells import ORIGINAL
-from stealthrl.data.documents import OVERLAP_WORDS, count_overlap
+from stealthrl.data.documents import OVERLAP_WORDS, overlapping
 from stealthrl.evaluation.inputs import Inputs, Rewrites
-from stealthrl.evaluation.plan import BEST_OF_N, HOMOGLYPH, EvaluationPlan, chosen_methods
-from stealthrl.evaluation.scorecard import parse_thresholds, scale_of
+from stealthrl.evaluation.plan import BEST_OF_N, HOMOGLYPH, EvaluationPlan, chosen_methods, notes_on_unchosen
 from stealthrl.evaluation.table import Detector, Method, Table
+from stealthrl.evaluation.thresholds import parse_thresholds, scale_of
 from stealthrl.hashing import derive_seed
 from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.messages import counted
 from stealthrl.records import Pair
+from stealthrl.scoring.fingerprints import trained_on
 from stealthrl.scoring.specs import detector_spec, judge_spec, quality_spec, semantic_spec
 from stealthrl.scoring.thresholds import shipped_thresholds
 from stealthrl.text import copy_rate
+from stealthrl.training.run_folder import RunFolder
 
 
 def evaluate_texts(plan: EvaluationPlan, inputs: Inputs, given: Mapping[str, float], backend: CachedBackend) -> Table:
@@ -36,9 +38,10 @@ def evaluate_texts(plan: EvaluationPlan, inputs: Inputs, given: Mapping[str, flo
         relations = plan.relations(spec)
         for method in methods:
             method.relations[spec.name] = relations.get(method.name, relations[ORIGINAL])
-        shipped = shipped_thresholds(settings) if spec.dtype == "float32" else {}
-        detectors.append(Detector(spec.name, scale_of(settings), relations[ORIGINAL], given.get(spec.name), shipped))
-    runs, overlap_notes = _training_overlaps(plan, inputs)
+        detector = detector_of(settings, plan.config, inputs)
+        detectors.append(replace(detector, relation=relations[ORIGINAL], given_threshold=given.get(spec.name)))
+
+    runs, overlap_notes = mark_training_texts(methods, plan.runs, inputs)
     judge = plan.config.evaluation.judge if plan.rewrites_anything else None
     best_of = plan.config.evaluation.best_of if BEST_OF_N in plan.policies else None
     about = {"judge": judge, "best_of": best_of, "runs": runs}
@@ -47,7 +50,7 @@ def evaluate_texts(plan: EvaluationPlan, inputs: Inputs, given: Mapping[str, flo
 
 def on_originals(backend: CachedBackend, config: Config, inputs: Inputs, notes: Sequence[str]) -> Table:
     """Scores the original texts alone, with the config's detectors."""
-    detectors = [Detector(each.name, scale_of(each)) for each in config.evaluation.detectors]
+    detectors = [detector_of(each, config, inputs) for each in config.evaluation.detectors]
     methods = measure(backend, config, inputs, {ORIGINAL: inputs.original})
     return Table(inputs.texts, methods, detectors, [*notes, *inputs.notes])
 
@@ -57,7 +60,13 @@ def select_methods(table: Table, methods: Sequence[str], thresholds: Sequence[st
     given = parse_thresholds(thresholds, {detector.name: False for detector in table.detectors})
     chosen = chosen_methods(methods, [method.name for method in table.methods])
     detectors = [replace(detector, given_threshold=given.get(detector.name)) for detector in table.detectors]
-    return replace(table, detectors=detectors, methods=[method for method in table.methods if method.name in chosen])
+    notes = [*table.notes, *notes_on_unchosen((method.name for method in table.methods), chosen)]
+    return replace(table, detectors=detectors, methods=[m for m in table.methods if m.name in chosen], notes=notes)
+
+
+def detector_of(settings: DetectorConfig, config: Config, inputs: Inputs) -> Detector:
+    learnt = np.array(trained_on(settings, inputs.records))
+    return Detector(settings.name, scale_of(settings), shipped=shipped_thresholds(settings, config), trained_on=learnt)
 
 
 def _rewrites(plan: EvaluationPlan, inputs: Inputs, backend: CachedBackend) -> tuple[Rewrites, list[str]]:
@@ -77,23 +86,27 @@ def _rewrites(plan: EvaluationPlan, inputs: Inputs, backend: CachedBackend) -> t
     return {name: made[name] for name in plan.methods}, [note for _, notes in attacked.values() for note in notes]
 
 
-def _training_overlaps(plan: EvaluationPlan, inputs: Inputs) -> tuple[list[dict[str, Any]], list[str]]:
-    tested = [record for record, in_data in zip(inputs.records, inputs.texts.in_data, strict=True) if in_data]
-    runs, notes = [], []
-    for method, (run, folder) in plan.runs.items():
-        overlap = count_overlap(tested, folder.read_sources()) if folder.sources.exists() else None
-        runs.append({"method": method, "run": run, "training_overlap": overlap})
+def mark_training_texts(
+    methods: Sequence[Method], runs: Mapping[str, tuple[str, RunFolder]], inputs: Inputs
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Marks the texts that each run's policy was trained on. Returns the runs' entries in results.json, and notes."""
+    tested = inputs.records[: inputs.texts.in_data.sum()]
+    entries, notes, by_name = [], [], {method.name: method for method in methods}
+    for name, (run, folder) in runs.items():
+        overlap = overlapping(tested, folder.read_sources()) if folder.sources.exists() else None
+        entries.append({"method": name, "run": run, "training_overlap": None if overlap is None else len(overlap)})
         if overlap is None:
             notes.append(f"{run} has no sources.jsonl, so its overlap with the tested texts is unknown.")
-        elif overlap:
+        elif not overlap:
+            notes.append(f"The tested texts have no overlap with those that {name} was trained on.")
+        elif method := by_name.get(name):
+            method.trained_on = np.isin(np.arange(len(inputs.records)), list(overlap))
             notes.append(
-                f"Overlap: of {counted(len(tested), 'tested text')}, {counted(overlap, 'shares', 'share')} a document, "
-                f"or a run of {OVERLAP_WORDS} words, with the texts that {method} was trained on. "
-                "Its figures flatter it."
+                f"Overlap: of {counted(len(tested), 'tested text')}, {counted(len(overlap), 'shares', 'share')} a "
+                f"document, or a run of {OVERLAP_WORDS} words, with the texts that {name} was trained on. "
+                f"Left out of its figures: {counted((method.trained_on & method.present).sum(), 'rewrite')}."
             )
-        else:
-            notes.append(f"The tested texts have no overlap with those that {method} was trained on.")
-    return runs, notes
+    return entries, notes
 
 
 def measure(

@@ -1,11 +1,13 @@
 """Which methods meet which detectors in an evaluation, and how each detector relates to what was trained against."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from stealthrl.config import Config, DetectorLike, named_detectors
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.errors import UserError, suggest
+from stealthrl.evaluation.inputs import Inputs
 from stealthrl.evaluation.table import Relation
 from stealthrl.models.hub import with_folders_unpinned
 from stealthrl.records import Record
@@ -40,7 +42,11 @@ class EvaluationPlan:
         choosers = [given.get(each.name, each) for each in reward.detectors]
         self.choosers = [each for each in choosers if each.function or not each.name.startswith("callable:")]
 
-    def choose_methods(self, asked: Sequence[str], supplied: Collection[str] = (), has_sources: bool = True) -> None:
+    def choose_methods(self, asked: Sequence[str], inputs: Inputs) -> None:
+        """Keeps the methods asked for, and those of each --rewrites file of which none is."""
+        supplied, has_sources = list(inputs.rewrites), bool(inputs.sources)
+        unnamed = [own for own in inputs.methods_by_file if asked and not any(_is_asked(name, asked) for name in own)]
+        asked = [*asked, *chain(*unnamed)]
         if taken := next((name for name in supplied if name in self.runs), None):
             raise UserError(f"'{taken}' is the method of --run, and of rewrites in a file. Rename the file's.")
         # Rewrites from a file override the built-in method of the same name.
@@ -51,6 +57,9 @@ class EvaluationPlan:
             ours.remove(BEST_OF_N)
         methods = chosen_methods(asked, [ORIGINAL, *ours, HOMOGLYPH, *supplied])
         self.methods = methods if has_sources else [ORIGINAL]
+        inputs.notes.extend(notes_on_unchosen([*self.runs, *supplied], methods))
+        if asked and methods != self.methods:
+            inputs.notes.append(f"There is no AI text to rewrite, so nothing is left for {', '.join(methods[1:])}.")
         self.policies = {name: self.policies[name] for name in ours if name in self.methods}
         self.choosers = self.choosers if BEST_OF_N in self.policies else []
 
@@ -131,7 +140,16 @@ def chosen_methods(asked: Sequence[str], offered: Sequence[str]) -> list[str]:
         if not any(name in (method, method.partition(":")[0]) for method in known):
             hint = "It needs --run." if name == "policy" else suggest(name, known)
             raise UserError(f"There is no method '{name}'. {hint}")
-    return [name for name in known if not asked or {name, name.partition(":")[0]} & {ORIGINAL, *asked}]
+    return [name for name in known if not asked or _is_asked(name, [ORIGINAL, *asked])]
+
+
+def _is_asked(method: str, asked: Sequence[str]) -> bool:
+    return method in asked or method.partition(":")[0] in asked
+
+
+def notes_on_unchosen(given: Iterable[str], chosen: Collection[str]) -> list[str]:
+    names = [name for name in given if name not in chosen]
+    return [f"Not evaluated, as --method does not name them: {', '.join(names)}."] if names else []
 
 
 def _reward_terms(config: Config) -> list[ScorerSpec]:

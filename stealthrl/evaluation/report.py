@@ -11,10 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from stealthrl.evaluation.analysis import Analysis, Entry
-from stealthrl.evaluation.finding import headline_target, percent, target_name
-from stealthrl.evaluation.scorecard import GIVEN, TARGETS, Scorecard
+from stealthrl.evaluation.finding import headline_target, target_name
+from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import SHORT, Method, Table
-from stealthrl.messages import counted
+from stealthrl.evaluation.thresholds import GIVEN, STRICTEST, TARGETS
+from stealthrl.messages import counted, percent
 from stealthrl.pages import as_image, literal, new_axes, render
 
 MAX_SHOWN_CHARACTERS = 3000
@@ -156,7 +157,7 @@ def _distribution_chart(table: Table, card: Scorecard) -> str | None:
     for style, scores in by_method:
         axes.stairs(shares(scores), edges, linewidth=1.5, **style)
     for (target, threshold), line in zip(card.thresholds.items(), (":", "--", "-"), strict=False):
-        name = "given threshold" if target == GIVEN else f"threshold for {float(target):.0%}"
+        name = f"{target} threshold" if target in (GIVEN, STRICTEST) else f"threshold for {float(target):.0%}"
         for number, resamples in enumerate(threshold.by_domain.values()):
             axes.axvline(resamples[0], color="k", linestyle=line, linewidth=1, label=None if number else name)
     axes.set(xlabel=f"{card.detector.scale}; higher means AI", ylabel="share of texts")

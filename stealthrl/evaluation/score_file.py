@@ -7,6 +7,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -22,25 +23,22 @@ from stealthrl.data.reader import Place, Reading, Source, is_same
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import SHARED_WITH_TEST
 from stealthrl.evaluation.table import UNNAMED, Detector, Method, Table, TextsBuilder
-from stealthrl.messages import counted
 from stealthrl.records import MAX_SCORE, Measures
 
 MAX_SERIES = 200  # Methods times detectors.
 
-_SAME_SCORE = 1e-5
 _WITH_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+\.\d+")
 
 
-def read_scores(source: Source, calibration: Source | None, by: Sequence[str], data: DataConfig) -> Table:
+def read_scores(sources: Sequence[Source], calibration: Sequence[Source], by: Sequence[str], data: DataConfig) -> Table:
+    """Reads the tested files as one table, and likewise the calibration files."""
+    if any(is_same(one, other) for one in calibration for other in sources):
+        raise UserError("--calibration must not be the file that is tested. Without it, the human rows are split.")
     reader = _Reader(by)
-    for _ in Reading(source, data, needs_text=False).parsed(partial(reader.add, True)):
-        pass
-    if calibration:
-        if is_same(calibration, source):
-            raise UserError("--calibration must not be the file that is tested. Without it, the human rows are split.")
-        if not sum(Reading(calibration, data, needs_text=False).parsed(partial(reader.add, False))):
-            why = "".join(f" {note}" for note in reader.notes())
-            raise UserError(f"{calibration} has no original human row to calibrate on.{why}")
+    reader.read(sources, data, in_data=True)
+    if calibration and not reader.read(calibration, data, in_data=False):
+        why = "".join(f" {note}" for note in reader.notes())
+        raise UserError(f"{', '.join(map(str, calibration))} has no original human row to calibrate on.{why}")
     return reader.table()
 
 
@@ -74,8 +72,16 @@ class _Reader:
         self._texts: dict[str, dict[int, str]] = defaultdict(dict)
         self._left_out = Counter[str]()
 
-    def add(self, in_data: bool, row: ReadOnlyRow, place: Place) -> bool:
+    def read(self, sources: Sequence[Source], data: DataConfig, in_data: bool) -> int:
+        """Adds the rows of the files, and returns how many were of use. Their numbers run on from file to file."""
+        used = self._last_number = 0
+        for source in dict.fromkeys(sources):
+            used += sum(Reading(source, data, needs_text=False).parsed(partial(self._add, in_data, self._last_number)))
+        return used
+
+    def _add(self, in_data: bool, rows_before: int, row: ReadOnlyRow, place: Place) -> bool:
         """Adds a row, and returns whether it was of use. A bad row raises before it changes any state."""
+        self._last_number = rows_before + place.number
         if (label := cells.label_of(row)) is None:
             raise ValueError(NEEDS_LABEL)
         is_ai, method, score = label == "ai", cells.method_of(row), _score(row)
@@ -92,7 +98,7 @@ class _Reader:
         self._methods[method] = self._detectors[detector] = None
         if len(self._methods) * len(self._detectors) > MAX_SERIES:
             raise UserError(f"{place.origin}: methods times detectors is over the limit of {MAX_SERIES}.")
-        index = self._text(row, texts, place.number, in_data, is_ai, method)
+        index = self._text(row, texts, self._last_number, in_data, is_ai, method)
         if in_data and not is_ai:
             self._human_documents.update(filter(None, [cell_key(row.get("document"))]))
             self._human_texts.update(filter(None, [self._texts[ORIGINAL].get(index)]))
@@ -105,18 +111,12 @@ class _Reader:
         notes = [f"{reason}: {count:,}." for reason, count in self._left_out.items()]
         if self._lacks_ids and len(self._detectors) > 1:
             notes.append("A row without an 'id' is a text of its own, which the other detectors have not scored.")
-        if copies := max(map(self._copies, self._detectors), default=0):
-            notes.append(
-                f"Warning: {counted(copies, 'calibration row has', 'calibration rows have')} the id and the score of a "
-                "tested row. If they are the same texts, the achieved false positive rates are not measured on other "
-                "texts, and flatter the detector."
-            )
         return notes
 
     def table(self) -> Table:
         if not self._detectors:
             raise UserError(f"No row is of use. {' '.join(self.notes())}")
-        texts = self._builder.build()
+        texts = replace(self._builder.build(), has_ids=not self._lacks_ids)
         count, methods = len(texts.ids), []
         for name in self._methods:
             scores = {detector: self._scores[name, detector].values(count) for detector in self._detectors}
@@ -136,15 +136,6 @@ class _Reader:
         for name, verdict in verdicts.items():
             if (earlier := self._verdicts.get((method, name))) and earlier.get(index) == 1 - verdict:
                 raise ValueError(f"'{name}' differs from an earlier row of the same id and method")
-
-    def _copies(self, detector: str) -> int:
-        """Counts the calibration rows that repeat a tested row's id and score."""
-        tested, scores = self._rows[True, False], self._scores[ORIGINAL, detector]
-        twins = [(row, tested[name]) for name, row in self._rows[False, False].items() if name in tested]
-        gaps = [gap for row, twin in twins if math.isfinite(gap := scores.get(row) - scores.get(twin))]
-        agreeing = sum(abs(gap) < _SAME_SCORE for gap in gaps)
-        # Two files may each number their rows from 1, so shared ids count only if nearly all their scores agree.
-        return agreeing if agreeing > 0.9 * len(gaps) else 0
 
     def _detector(self, row: ReadOnlyRow, in_data: bool) -> str:
         name = cell_text(row.get("detector"))

@@ -9,6 +9,7 @@ import numpy as np
 
 from stealthrl.data.cells import cell_text
 from stealthrl.errors import UserError, suggest
+from stealthrl.scoring.thresholds import Shipped
 from stealthrl.text import SHORT_TOKENS, count_tokens
 
 UNNAMED = "detector"  # The detector's name, if a file of scores gives none.
@@ -17,6 +18,7 @@ SHORT = f"short: under {SHORT_TOKENS} tokens"
 
 Relation = Literal["trained against", "related", "held out"]
 
+Mask = np.ndarray | np.bool_  # Marks some of the texts, or none.
 _LENGTHS = ((SHORT_TOKENS, SHORT), (200, "100 to 199 tokens"), (500, "200 to 499 tokens"))
 _MAX_SLICES = 40
 _NUMBER_BINS = 5
@@ -58,6 +60,7 @@ class Texts:
     is_ai: np.ndarray
     in_data: np.ndarray  # False for the rows of a calibration file.
     columns: dict[str, Column]
+    has_ids: bool = True  # False if some ids are only the numbers of their rows.
 
 
 @dataclass
@@ -70,6 +73,7 @@ class Method:
     scores: dict[str, np.ndarray] = field(default_factory=dict)  # By detector; NaN where there is none.
     measures: dict[str, np.ndarray] = field(default_factory=dict)  # MEASURES, `faithful` and `strict`, likewise.
     relations: dict[str, Relation] = field(default_factory=dict)  # Where they differ from the detector's own.
+    trained_on: Mask = np.False_  # The texts that its policy was trained on.
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,8 @@ class Detector:
     scale: str
     relation: Relation | None = None
     given_threshold: float | None = None  # On the scale of its scores.
-    shipped_thresholds: Mapping[float, float] = field(default_factory=dict)
+    shipped: Shipped | None = None
+    trained_on: Mask = np.False_
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import Literal
 from stealthrl.bootstrap import Estimate
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.evaluation.analysis import EVASIONS, Analysis, Entry, rate_difference
-from stealthrl.evaluation.finding import percent, with_range
-from stealthrl.evaluation.scorecard import MAIN_TARGET
+from stealthrl.evaluation.finding import with_range
+from stealthrl.evaluation.thresholds import MAIN_TARGET
+from stealthrl.messages import percent
 
 # The roles of the detectors. The last two are controls, tuned without rewrites and without one domain and generator.
 BEFORE, AFTER, NO_REWRITES, UNSEEN = "before", "after", "without-rewrites", "held-out"
@@ -28,7 +29,6 @@ class Design:
     adaptive_attacks: Sequence[str] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # The value that a control never saw, by column.
     by: Sequence[str] = ()
-    caveats: Sequence[str] = ()  # Notes that the model card shows as warnings.
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Comparison:
     def finding(self) -> Iterator[str]:
         if caught := self._change("tpr"):
             yield f"The share of original AI text that is caught goes {caught}."
+        else:
+            yield f"No rate before and after can be given. {self._figures('tpr')[AFTER].reason}"
         if flagged := self._change("achieved_fpr"):
             yield f"The share of human text that is wrongly flagged goes {flagged}."
         for method in self.design.old_policies:

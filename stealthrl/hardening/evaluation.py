@@ -1,18 +1,18 @@
 """Tests a repaired detector against the old one and the controls, under the old attacks and adaptive ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from stealthrl.attacks.by_model import Attacked, BestOf, rewrite_once
 from stealthrl.attacks.edits import with_typos
 from stealthrl.config import DetectorConfig
 from stealthrl.data.cells import ORIGINAL, cell_text, is_original
-from stealthrl.data.documents import OVERLAP_WORDS, count_overlap
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.inputs import Rewrites, inputs_of
-from stealthrl.evaluation.pipeline import measure
-from stealthrl.evaluation.scorecard import LOG_ODDS, MAIN_TARGET
-from stealthrl.evaluation.table import Detector, Table
+from stealthrl.evaluation.pipeline import detector_of, mark_training_texts, measure
+from stealthrl.evaluation.table import Table
+from stealthrl.evaluation.thresholds import MAIN_TARGET
 from stealthrl.hardening.comparison import AFTER, BEFORE, NO_REWRITES, TYPOS, UNSEEN, WRITER_COLUMNS, Comparison, Design
 from stealthrl.hardening.outputs import Provenance, reported, write_card, write_report
 from stealthrl.hardening.pipeline import RepairPipeline
@@ -40,8 +40,7 @@ class RepairEvaluation:
         self._inputs = inputs_of(tested, by)  # First alone, as the tested rows themselves need the columns of --by.
         if data.tested:
             self._inputs = inputs_of(tested, by, ("--data", rows.calibration))
-        self._overlaps = list(self._overlap_notes(data.tested))
-        self._notes = [*data.notes, *self._inputs.notes, *self._overlaps]
+        self._notes = [*data.notes, *self._inputs.notes]
         self._best_of_name = f"best-of-{config.harden.best_of}"
         ours = {TYPOS, ADAPTIVE_POLICY, self._best_of_name, "policy", *self._runs}
         if taken := ours & set(self._inputs.rewrites):
@@ -91,12 +90,6 @@ class RepairEvaluation:
             rewrites |= self._by_row({name: best_of.attack(backend, config, sources)})
         return report()
 
-    def _overlap_notes(self, tested: Sequence[Record]) -> Iterator[str]:
-        for name, (_, folder) in self._runs.items():
-            if tested and folder.sources.exists() and (overlap := count_overlap(tested, folder.read_sources())):
-                shared = f"a document or {OVERLAP_WORDS} words"
-                yield f"Overlap: {name} was trained on texts that share {shared} with {overlap:,} tested."
-
     def _choose_left_out(self, tested: Sequence[Record]) -> Iterator[tuple[str, str]]:
         asked = {"domain": self._settings.held_out_domain, "generator": self._settings.held_out_generator}
         remaining = self._rows.training
@@ -133,11 +126,13 @@ class RepairEvaluation:
         config = evaluation_config(pipeline.config, list(detectors.values()))
         names = {role: each.name for role, each in detectors.items()}
         methods = measure(pipeline.cache, config, self._inputs, rewrites, unjudged=(ORIGINAL, TYPOS))
+        attacking = {method: run for method, run in self._runs.items() if method in rewrites}
+        _, overlaps = mark_training_texts(methods, attacking, self._inputs)
         runs = [{"method": method, "run": run} for method, (run, _) in self._runs.items()]
         about = {"judge": config.evaluation.judge if old else None, "runs": runs}
-        tested = [Detector(name, LOG_ODDS) for name in names.values()]
-        table = Table(self._inputs.texts, methods, tested, [*self._notes, *notes], about)
-        design = Design(names, old, adaptive, self._left_out if UNSEEN in names else {}, self._by, self._overlaps)
+        tested = [replace(detector_of(each, config, self._inputs), shipped=None) for each in detectors.values()]
+        table = Table(self._inputs.texts, methods, tested, [*self._notes, *overlaps, *notes], about)
+        design = Design(names, old, adaptive, self._left_out if UNSEEN in names else {}, self._by)
         return write_report(pipeline.output.folder, Analysis(table, config), design)
 
 

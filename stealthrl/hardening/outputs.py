@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stealthrl.bootstrap import threshold_at
 from stealthrl.cache import CachedBackend
 from stealthrl.config import Config, DetectorConfig
 from stealthrl.data.cells import cell_text, is_original
@@ -17,16 +18,17 @@ from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.finding import with_range
 from stealthrl.evaluation.outputs import plain, summary_of, write_outputs
 from stealthrl.evaluation.report import render_report
-from stealthrl.evaluation.scorecard import TARGETS, takes_probability
+from stealthrl.evaluation.thresholds import TARGETS, takes_probability
 from stealthrl.files import write_atomically
 from stealthrl.hardening.comparison import WEAK_ATTACKER, Comparison, Design
 from stealthrl.hardening.plan import MIN_HUMAN_ROWS, evaluation_config
-from stealthrl.messages import counted, say
+from stealthrl.messages import counted, percent, say
 from stealthrl.models.hub import CARD_FILE, THRESHOLDS_FILE, ModelRef
 from stealthrl.pages import render
 from stealthrl.records import Measures, Pair, Record, Row
+from stealthrl.scoring.fingerprints import trained_on
 from stealthrl.scoring.specs import detector_spec
-from stealthrl.scoring.thresholds import THRESHOLDS_FORMAT, ai_probability, calibrate, expected_fpr, rows_needed
+from stealthrl.scoring.thresholds import THRESHOLDS_FORMAT, ai_probability, expected_fpr, rows_needed
 from stealthrl.text import count_words
 
 _COLUMNS = ("id", "text", "label", "group", "document", "domain", "generator", "method")
@@ -119,6 +121,7 @@ def set_thresholds(
 ) -> Row:
     """Scores the human rows, and writes the thresholds that they give into the folder."""
     config = evaluation_config(config, [detector])
+    rows = [row for row, has_learnt in zip(rows, trained_on(detector, rows), strict=True) if not has_learnt]
     measures = backend.score_with(config, detector_spec(detector, config), [Pair("", row.text) for row in rows])
     thresholds = thresholds_of(detector, rows, measures)
     write_atomically(folder / THRESHOLDS_FILE, json.dumps(thresholds, indent=1).encode())
@@ -129,22 +132,33 @@ def set_thresholds(
 
 def thresholds_of(detector: DetectorConfig, rows: Sequence[Record], measures: Sequence[Measures | None]) -> Row:
     """The thresholds by target FPR. `every_group` is the highest that any group with enough rows needs."""
-    by_group = defaultdict(list)
+    by_group, lengths = defaultdict(list), []
     for row, measured in zip(rows, measures, strict=True):
         if measured:
             by_group[row.group].append(measured["score"])
+            lengths.append(count_words(row.text))
     scores = [score for own in by_group.values() for score in own]
     if len(scores) < MIN_HUMAN_ROWS:
         scored = counted(len(scores), "human row")
-        raise RunError(f"{detector.name} gave a score to {scored}, too few to set a threshold.")
+        raise RunError(
+            f"{detector.name} gave a score to {scored} that it was not trained on. A threshold takes {MIN_HUMAN_ROWS}."
+        )
 
     def described(target: float, own: Sequence[float]) -> dict[str, Any]:
-        score = calibrate(detector, target, own).threshold
+        score = threshold_at(own, target)
         probability = ai_probability(detector, score) if takes_probability(detector) else None
         return {"score": score, "probability": probability, "rows": len(own)}
 
     found: dict[str, Any] = {"format": THRESHOLDS_FORMAT, "human_rows": len(scores), "overall": {}, "every_group": {}}
-    for target in (target for target in TARGETS if len(scores) >= rows_needed(target)):
+    found["words"] = [min(lengths), max(lengths)]
+    # A function that says only yes or no can meet a target just by flagging nothing.
+    at_the_top = scores.count(max(scores)) / len(scores) if detector.is_function and len(set(scores)) == 2 else 0
+    if at_the_top > TARGETS[-1]:
+        raise RunError(
+            f"No threshold meets {TARGETS[-1]:.0%} false positives and flags anything: {detector.name} gives only two "
+            f"scores, and the higher to {percent(at_the_top)} of the human rows."
+        )
+    for target in (target for target in TARGETS if len(scores) >= rows_needed(target) and at_the_top <= target):
         found["overall"][str(target)] = described(target, scores)
         groups = {name: own for name, own in by_group.items() if name and len(own) >= rows_needed(target)}
         if groups:

@@ -13,10 +13,11 @@ from stealthrl.hardening.outputs import Provenance, set_thresholds, write_card, 
 from stealthrl.hardening.plan import RepairData, RepairPlan, RepairRows, attack_config
 from stealthrl.hardening.tuning import TRAINING_FILE, FineTuneSchedule, Step, TuningFolder, is_tuned, label_weights
 from stealthrl.messages import say, warn
-from stealthrl.models.hub import CARD_FILE, ModelRef, pin
+from stealthrl.models.hub import CARD_FILE, FINGERPRINTS_FILE, ModelRef, pin
 from stealthrl.protocols import Output
 from stealthrl.records import LearnerState, Pair, Record
 from stealthrl.rewriting import Policy
+from stealthrl.scoring.fingerprints import write_fingerprints
 from stealthrl.scoring.specs import ai_signs
 from stealthrl.stages import tuning_stage, with_own_resources
 from stealthrl.training.plan import TrainingPlan, check_same_config, check_same_sources
@@ -102,6 +103,8 @@ class RepairPipeline:
             backend.run(learn())
         if state and (is_unfinished or not (output.folder / "config.json").exists()):
             backend.save_detector(stage, signs, state.adapter, output.folder)
+        if not (output.folder / FINGERPRINTS_FILE).exists():
+            write_fingerprints(output.folder, rows, base)
             output.try_to_publish()
         self.config = pin(self.config, [ModelRef(str(output.folder))])
         local_copy = None if output.name == str(output.folder) else str(output.folder)

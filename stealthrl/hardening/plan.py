@@ -13,7 +13,7 @@ from stealthrl.data.documents import Documents, overlapping, source_id
 from stealthrl.data.reader import Source, read_data
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.plan import Runs, check_judge, runs_by_method
-from stealthrl.evaluation.scorecard import TARGETS
+from stealthrl.evaluation.thresholds import TARGETS
 from stealthrl.hardening.tuning import epochs_for
 from stealthrl.hashing import derive_seed, shuffled
 from stealthrl.messages import counted

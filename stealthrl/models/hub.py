@@ -22,6 +22,7 @@ _FULL_NAMES = {
 }
 # These are added to a repaired detector after it is scored, so they do not count towards its revision.
 THRESHOLDS_FILE, CARD_FILE = "stealthrl_thresholds.json", "README.md"
+FINGERPRINTS_FILE = "stealthrl_fingerprints.json"
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
@@ -56,7 +57,11 @@ class ModelRef:
         folder = _config_file(self).parent
         if not self.is_folder:
             return replace(self, revision=folder.name)
-        added_later = (THRESHOLDS_FILE, CARD_FILE) if (folder / THRESHOLDS_FILE).exists() else ()
+        added_later = (
+            FINGERPRINTS_FILE,
+            THRESHOLDS_FILE,
+            *([CARD_FILE] if (folder / THRESHOLDS_FILE).exists() else []),
+        )
         return replace(self, revision=digest(path for path in model_files(folder) if path.name not in added_later))
 
 
@@ -78,6 +83,12 @@ def with_folders_unpinned(config: Config) -> Config:
 def model_files(folder: Path) -> list[Path]:
     """A model folder's own files, without subfolders, optimizer state or hidden files."""
     return [path for path in folder.iterdir() if path.is_file() and path.name[0] != "." and path.suffix != ".pt"]
+
+
+def file_beside_weights(model: ModelRef, name: str) -> Path | None:
+    """One of the files that a repair adds to a model, if it has it."""
+    path = (model.path if model.is_folder else _config_file(model).parent) / name
+    return path if path.is_file() else None
 
 
 def read_model_config(model: ModelRef) -> dict[str, Any]:
@@ -150,7 +161,8 @@ def _download(model: ModelRef, weights: bool) -> None:
     name, options = model.hub_name, {"revision": model.revision, "trust_remote_code": model.trust_remote_code}
     try:
         AutoTokenizer.from_pretrained(name, **options)
-        cached_file(name, GENERATION_CONFIG_NAME, revision=model.revision, _raise_exceptions_for_missing_entries=False)
+        for optional in (GENERATION_CONFIG_NAME, THRESHOLDS_FILE, FINGERPRINTS_FILE):
+            cached_file(name, optional, revision=model.revision, _raise_exceptions_for_missing_entries=False)
         if weights:
             AutoModel.from_pretrained(name, device_map="meta", **options)
     except (OSError, ValueError) as error:

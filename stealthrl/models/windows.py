@@ -33,11 +33,16 @@ def plain_ids(tokenizer: Any, text: str) -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
 
 
-def encoder_windows(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> list[Window]:
-    """Splits texts into windows, each wrapped in the tokenizer's special tokens."""
+def framing(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The special tokens that the tokenizer puts before a text, and after it."""
     framed, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
     start = framed.index(bare[0])
-    opening, closing = framed[:start], framed[start + len(bare) :]
+    return framed[:start], framed[start + len(bare) :]
+
+
+def encoder_windows(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> list[Window]:
+    """Splits texts into windows, each wrapped in the tokenizer's special tokens."""
+    opening, closing = framing(tokenizer)
     return [
         Window(owner, opening + run + closing)
         for owner, text in enumerate(texts)
@@ -73,11 +78,16 @@ class LanguageModel:
         return self.tokenizer.backend_tokenizer.to_str() if self.tokenizer.is_fast else self.tokenizer.name_or_path
 
     def windows(self, texts: Sequence[str], max_tokens: int) -> list[Window]:
-        """Splits texts into windows that overlap by a token, so each token after the first is predicted once."""
+        """Splits texts into windows in which each token is predicted once.
+
+        Each opens with the start token if the tokenizer adds one, as Llama's and OPT's do. Else they overlap by a
+        token, and a text's first is not predicted.
+        """
+        start = framing(self.tokenizer)[0][-1:]
         return [
-            Window(owner, run)
+            Window(owner, start + run)
             for owner, text in enumerate(texts)
-            for run in even_runs(plain_ids(self.tokenizer, text), max_tokens, overlap=1)
+            for run in even_runs(plain_ids(self.tokenizer, text), max_tokens - len(start), overlap=1 - len(start))
         ]
 
     @torch.inference_mode()

@@ -26,7 +26,7 @@ def faithful_terms(config: Config, sample: Sample, raw: Terms, calibration: Cali
     """A sample's gate, its checks and its evasion, and under `part/` the amounts that add up to the reward."""
     reward, measured, too_short = config.reward, sample.measures, raw["too_short"]
     if too_short:
-        passed = dict.fromkeys(GATES, 0.0)
+        passed = {name: 0.0 for name in GATES if name != "facts"}
     else:
         passed = gates(sample.pair, sample.cut_off, measured["semantic"], measured["quality"])
     gate = math.prod(passed.values())
@@ -62,7 +62,8 @@ def gates(pair: Pair, cut_off: bool, semantic: Measures, quality: Measures) -> d
     surprise = quality["perplexity"] / max(quality.get("source_perplexity", 0), _ORDINARY_PERPLEXITY)
     return {
         "entailment": ramp(semantic["entailment"], ENTAILED_ABOVE, 0.8),
-        "facts": _facts_kept(pair, semantic),
+        # Sentences are read only once the whole text is entailed.
+        **({"facts": _facts_kept(pair, semantic)} if semantic["entailment"] > ENTAILED_ABOVE else {}),
         "not_copied": ramp(max(copy_rate(*pair) or 0, copy_rate(pair.text, pair.source) or 0), 0.8, 0.6),
         "complete": 0.0 if cut_off else min(ramp(length, 0.55, 0.8), ramp(length, 1.8, 1.4)),
         "clean": 0.0 if blemishes(*pair) else ramp(repetition, 0.1, 0.03),

@@ -5,18 +5,27 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+
+import regex
 
 from stealthrl.bootstrap import allowed_above, threshold_at
 from stealthrl.config import BUILT_IN, Config, DetectorConfig
+from stealthrl.config.detectors import SHIPPED_WORDS
+from stealthrl.data.reader import read_records
 from stealthrl.errors import UserError
-from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef
+from stealthrl.limits import MAX_TEXT_CHARACTERS
+from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef, file_beside_weights
+from stealthrl.records import Record
+from stealthrl.text import count_words
 
 THRESHOLDS_FORMAT = 1
 
 # A classifier's scores for human text spread over about this many log-odds. Zero-shot scores are scaled to match.
 _LOG_ODDS_PER_SPREAD = 3.0
 _NORMAL = statistics.NormalDist()
+_LETTER, _OTHER_SCRIPT = regex.compile(r"\p{L}"), regex.compile(r"[^\P{L}\p{Latin}]")
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,24 @@ class Calibrated:
     spread: float | None  # The standard deviation of a zero-shot score over human text. None for log-odds.
     origin: Literal["data", "shipped", "assumed"]
     human_rows: int = 0
+    spot_checks: tuple[float | None, ...] = ()  # Its scores of a few of those rows, which show if it has changed.
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """Thresholds that come with a detector, by target FPR, and the texts that they hold for."""
+
+    thresholds: Mapping[float, float]
+    words: tuple[int, int]
+    is_for_english: bool = False
+
+    def covers(self, text: str) -> bool:
+        is_foreign = self.is_for_english and 2 * len(_OTHER_SCRIPT.findall(text)) > len(_LETTER.findall(text))
+        return self.words[0] <= count_words(text) <= self.words[1] and not is_foreign
+
+    @property
+    def scope(self) -> str:
+        return f"{'English ' * self.is_for_english}texts of {self.words[0]:,} to {self.words[1]:,} words"
 
 
 Calibration = Mapping[str, Calibrated]  # By detector.
@@ -37,41 +64,58 @@ def expected_fpr(rows: int, target_fpr: float) -> float:
 
 def rows_needed(target_fpr: float) -> int:
     """The fewest human rows that can calibrate a threshold. With fewer, it would just be their maximum."""
-    return math.ceil(1 / target_fpr)
+    return math.ceil(1 / target_fpr - 1e-9)
 
 
-def calibrate(detector: DetectorConfig, target_fpr: float, human_scores: Sequence[float] = ()) -> Calibrated:
-    if len(human_scores) >= rows_needed(target_fpr):
-        threshold = threshold_at(human_scores, target_fpr)
-        spread = statistics.stdev(human_scores) if detector.is_zero_shot else None
-        return Calibrated(threshold, spread or None, "data", len(human_scores))
-    shipped = shipped_thresholds(detector)
-    if target_fpr in shipped:
-        spreads_apart = _NORMAL.inv_cdf(0.99) - _NORMAL.inv_cdf(0.95)
-        spread = (shipped[0.01] - shipped[0.05]) / spreads_apart if detector.is_zero_shot else None
-        return Calibrated(shipped[target_fpr], spread, "shipped")
-    return Calibrated(_sigmoid_of(detector)[0], None, "assumed")
+def calibrate(detector: DetectorConfig, target_fpr: float, human_scores: Sequence[float]) -> Calibrated | None:
+    """The threshold that these scores give, if there are enough of them."""
+    if len(human_scores) < rows_needed(target_fpr):
+        return None
+    spread = statistics.stdev(human_scores) if detector.is_zero_shot else None
+    return Calibrated(threshold_at(human_scores, target_fpr), spread or None, "data", len(human_scores))
 
 
-def shipped_thresholds(detector: DetectorConfig) -> dict[float, float]:
-    """Thresholds by target FPR: a built-in detector's, or those in a repaired detector's folder."""
-    if detector.ai_label or not detector.model_names:
-        return {}
+def default_calibration(config: Config, sources: Sequence[Record]) -> Calibration:
+    """Thresholds for want of human rows: the shipped ones if they hold for every source, and else P(AI) 0.5."""
+    target, found = config.calibration.target_fpr, {}
+    for detector in config.reward.scored_detectors:
+        shipped = shipped_thresholds(detector, config)
+        if shipped and target in shipped.thresholds and all(shipped.covers(source.text) for source in sources):
+            known, spreads_apart = shipped.thresholds, _NORMAL.inv_cdf(0.99) - _NORMAL.inv_cdf(0.95)
+            spread = (known[0.01] - known[0.05]) / spreads_apart if detector.is_zero_shot else None
+            found[detector.name] = Calibrated(known[target], spread, "shipped")
+        else:
+            found[detector.name] = Calibrated(_sigmoid_of(detector)[0], None, "assumed")
+    return found
+
+
+def shipped_thresholds(detector: DetectorConfig, config: Config) -> Shipped | None:
+    """A built-in detector's thresholds, or those that a repaired one carries. Both were set in float32."""
+    if detector.ai_label or not detector.model_names or config.scoring.dtype != "float32":
+        return None
     if detector.shipped:
-        return detector.shipped.thresholds
-    if detector.is_zero_shot or not (path := ModelRef(detector.model_names[0]).path / THRESHOLDS_FILE).is_file():
-        return {}
+        return Shipped(detector.shipped.thresholds, SHIPPED_WORDS, is_for_english=True)
+    model = ModelRef.of(detector.model_names[0], config)
+    if detector.is_zero_shot or not (path := file_beside_weights(model, THRESHOLDS_FILE)):
+        return None
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > THRESHOLDS_FORMAT:
             raise UserError(f"{path} has format {stored['format']}, which needs a later StealthRL.")
-        return {float(target): float(each["score"]) for target, each in stored["overall"].items()}
+        shortest, longest = stored.get("words") or _lengths_beside(path)
+        return Shipped(
+            {float(fpr): float(each["score"]) for fpr, each in stored["overall"].items()}, (shortest, longest)
+        )
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is damaged. Without it, thresholds come from your data's human rows.") from None
 
 
-def default_calibration(config: Config) -> Calibration:
-    return {each.name: calibrate(each, config.calibration.target_fpr) for each in config.reward.scored_detectors}
+def _lengths_beside(thresholds_file: Path) -> tuple[int, int]:
+    """Version 0.1.0 stored no lengths. The rows that set its thresholds lie beside the model, unless that has moved."""
+    if not (held_out := thresholds_file.resolve().parents[1] / "held_back.jsonl").is_file():
+        return 0, MAX_TEXT_CHARACTERS
+    lengths = [count_words(row.text) for row in read_records(str(held_out), "utf-8") if row.label == "human"]
+    return min(lengths), max(lengths)
 
 
 def calibration_warnings(config: Config, calibration: Calibration) -> Iterator[str]:
@@ -82,8 +126,8 @@ def calibration_warnings(config: Config, calibration: Calibration) -> Iterator[s
             yield f"{name}'s P(AI) was fitted for its default model. Set sigmoid_centre and sigmoid_scale."
         if origin == "assumed":
             yield (
-                f"No threshold is known for {name} at {target * 100:g}% FPR, so log-odds 0 is used. "
-                f"To calibrate it, train on data with {rows_needed(target)} or more human rows that are not sources."
+                f"No threshold is known for {name} at {target * 100:g}% FPR, on such texts and in this precision, so "
+                f"log-odds 0 is used. To calibrate it, train on data with {rows_needed(target)} or more human rows."
             )
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -12,9 +11,17 @@ from pydantic import Field, NonNegativeInt, ValidationError
 
 from stealthrl.config import READING_KEYS, Config, DataConfig, load_config, parse_yaml
 from stealthrl.config.detectors import OneOrMore
-from stealthrl.config.loading import DEFAULT_PRESET, MAX_CONFIG_BYTES, PRESETS, preset_names
+from stealthrl.config.loading import (
+    DEFAULT_PRESET,
+    MAX_CONFIG_BYTES,
+    PRESETS,
+    flattened,
+    keys_in_overrides,
+    preset_names,
+)
 from stealthrl.config.section import Section
-from stealthrl.errors import UserError, suggest
+from stealthrl.config.yaml_text import parse_value
+from stealthrl.errors import UserError, brief, suggest
 from stealthrl.files import read_text
 from stealthrl.paths import locate
 from stealthrl.training.plan import check_same_config
@@ -63,13 +70,14 @@ def read_definition(name: str) -> Definition:
 
 def varied(definition: Definition, variations: Sequence[str]) -> Definition:
     """Adds each `--vary KEY=A,B` to the grid."""
-    grid = dict(definition.grid)
+    grid: dict[str, list[Any]] = {}
     for variation in variations:
         key, _, text = (part.strip() for part in variation.partition("="))
         if not key or not text:
             raise UserError(f"--vary takes KEY=A,B or KEY=[A, B], not '{variation}'.")
-        grid[key] = parse_yaml(text if text.startswith("[") else f"[{text}]", f"--vary {key}")
-    return _validate(dict(definition) | {"grid": grid}, "--vary")
+        tried = parse_value(text if text.startswith("[") else f"[{text}]", f"--vary {key}")
+        grid[key] = [*grid.get(key, []), *tried]
+    return _validate(dict(definition) | {"grid": definition.grid | grid}, "--vary")
 
 
 def check_size(definition: Definition, seeds: int) -> None:
@@ -90,7 +98,7 @@ def _validate(values: dict[str, Any], origin: str) -> Definition:
             hint = f"{suggest(key, Definition.model_fields)} Config keys go under `base`, `arms` or `grid`."
             raise UserError(f"{origin}: a sweep has no key '{key}'. {hint}") from None
         trouble = "it must hold keys with values" if mistake["type"] == "dict_type" else mistake["msg"]
-        raise UserError(f"{origin}: '{key}' cannot be {reprlib.repr(mistake['input'])}: {trouble}.") from None
+        raise UserError(f"{origin}: '{key}' cannot be {brief(mistake['input'])}: {trouble}.") from None
     if len(set(definition.seeds)) < len(definition.seeds):
         raise UserError(f"{origin}: a seed is named twice.")
     if "extends" in definition.base:
@@ -98,7 +106,7 @@ def _validate(values: dict[str, Any], origin: str) -> Definition:
     own_presets = [arm.get("extends") for arm in definition.arms.values() if arm]
     for preset in [definition.extends, *own_presets, *definition.grid.get("extends", [])]:
         if preset is not None and preset not in preset_names():
-            raise UserError(f"{origin} extends an unknown preset. {suggest(reprlib.repr(preset), preset_names())}")
+            raise UserError(f"{origin} extends an unknown preset. {suggest(brief(preset), preset_names())}")
     check_size(definition, len(definition.seeds))
     return definition
 
@@ -174,7 +182,9 @@ def errors_of_arm(arm: str) -> Iterator[None]:
 
 def differing_settings(arms: Sequence[Arm]) -> dict[str, dict[str, Any]]:
     """For each arm, its values of the config keys on which the arms do not all agree."""
-    flat = {arm.name: dict(_flatten(arm.config.model_dump(mode="json", exclude={"revisions", "seed"}))) for arm in arms}
+    flat = {
+        arm.name: dict(flattened(arm.config.model_dump(mode="json", exclude={"revisions", "seed"}))) for arm in arms
+    }
     keys = dict.fromkeys(key for values in flat.values() for key in values)
     first = flat[arms[0].name]
     differing = [key for key in keys if any(values.get(key) != first.get(key) for values in flat.values())]
@@ -185,8 +195,10 @@ def setup_warnings(sweep: Sweep, overrides: Sequence[str]) -> Iterator[str]:
     for one, other in itertools.combinations(sweep.arms, 2):
         if (one.config, one.seeds) == (other.config, other.seeds):
             yield f"Arms '{one.name}' and '{other.name}' have the same config."
-    for key in dict.fromkeys(override.partition("=")[0].strip() for override in overrides):
-        if key in sweep.definition.grid or (key == "seed" and sweep.definition.seeds):
+    definition = sweep.definition
+    set_by_arms = [dict(flattened(own)) for _, own in _settings_by_arm(definition)]
+    for key in keys_in_overrides(overrides):
+        if all(key in own for own in set_by_arms) or (key == "seed" and definition.seeds):
             yield f"--set {key} has no effect, as the sweep varies that key. --vary {key}=A,B tries other values."
     if not all(arm.config.validates for arm in sweep.arms):
         yield "Not every arm validates, so the report has only training figures to compare them by."
@@ -244,12 +256,4 @@ def _label(value: Any) -> str:
 
 
 def _as_overrides(settings: Mapping[str, Any]) -> list[str]:
-    return [f"{key}={yaml.safe_dump(value)}" for key, value in settings.items() if key != "extends"]
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+    return [f"{key}={as_text(value)}" for key, value in settings.items() if key != "extends"]

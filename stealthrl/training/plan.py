@@ -13,12 +13,14 @@ from stealthrl.records import Record
 from stealthrl.scoring.specs import reward_scorers
 from stealthrl.scoring.thresholds import calibration_warnings, default_calibration, rows_needed
 from stealthrl.stages import Stage, training_stage
-from stealthrl.training.setup import calibration_rows, select_sources, validation_pool
+from stealthrl.training.setup import (
+    calibration_rows,
+    is_source,
+    select_sources,
+    sources_and_calibration_rows,
+    validation_pool,
+)
 
-_IGNORED_IN = {
-    "composite": ("floor", "evasion_scale", "evasion_margin"),
-    "faithful": ("normalize_terms", "detector_zscore", "semantic_min", "quality_min", "fairness_mode"),
-}
 # The keys that a resumed run may change. They decide how long it runs and where, but not what it learns.
 _MAY_CHANGE = {"device", "gpu_memory_gib", "trust_remote_code", "scoring.share_models", "resources", "deadlines"}
 _MAY_CHANGE |= {"trainer.max_steps", "trainer.save_steps", "trainer.keep_checkpoints"}
@@ -35,7 +37,19 @@ class TrainingPlan:
     @classmethod
     def of(cls, config: Config, records: Sequence[Record]) -> Self:
         """Picks the sources and the calibration rows from the data."""
-        return cls(config, select_sources(records, config.data.human_sources), calibration_rows(records, config))
+        return cls(config, *sources_and_calibration_rows(records, config))
+
+    def check_is_of(self, records: Sequence[Record]) -> None:
+        """Raises unless a resumed run's rows came from this data."""
+        config = self.config
+        calibrating = {row.text for row in self.human_rows if is_source(row, config.data.human_sources)}
+        sources = select_sources(records, config.data.human_sources)
+        check_same_sources(
+            self.sources, [row for row in sources if row.label != "human" or row.text not in calibrating]
+        )
+        spare = {row.text for row in calibration_rows(records, config)}
+        if {row.text for row in self.human_rows} != spare | (calibrating & {row.text for row in sources}):
+            raise UserError("Cannot resume with other data: the human rows that set the thresholds differ.")
 
     def __post_init__(self) -> None:
         config = self.config
@@ -73,21 +87,8 @@ class TrainingPlan:
             )
         if trainer.warm_start_steps >= trainer.max_steps:
             yield "trainer.warm_start_steps takes up the whole run, so no step uses GRPO."
-        yield from ignored_keys(config)
         if len(self.human_rows) < rows_needed(config.calibration.target_fpr):
-            yield from calibration_warnings(config, default_calibration(config))
-
-
-def ignored_keys(config: Config) -> Iterator[str]:
-    reward = config.reward
-    reasons = dict.fromkeys(_IGNORED_IN[reward.mode], f"reward.mode is {reward.mode}")
-    if reward.mode == "composite" and not reward.normalize_terms:
-        reasons |= dict.fromkeys(("semantic_min", "quality_min", "detector_zscore"), "reward.normalize_terms is false")
-    fields = type(reward).model_fields
-    is_resolved = reward.model_fields_set == set(fields)  # A run's config.yaml names every key.
-    for key, reason in reasons.items():
-        if key in reward.model_fields_set and not (is_resolved and getattr(reward, key) == fields[key].default):
-            yield f"reward.{key} is ignored, as {reason}."
+            yield from calibration_warnings(config, default_calibration(config, sources))
 
 
 def resumed_config(stored_path: Path, preset_or_file: str | None, overrides: Sequence[str]) -> Config:

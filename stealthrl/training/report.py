@@ -76,7 +76,7 @@ def write_report(folder: RunFolder, config: Config) -> None:
 
 def _lines(metrics: Sequence[Mapping[str, float]], key: str) -> dict[str, str]:
     """The labels of a chart's lines by metric: the metric itself, and any breakdown such as `detector/NAME`."""
-    parts = {name: name.partition("/")[2] for name in metrics[-1] if name.startswith(f"{key}/")}
+    parts = {name: name.partition("/")[2] for row in metrics for name in row if name.startswith(f"{key}/")}
     return {key: "all together"} | (parts if len(parts) > 1 else {})
 
 

@@ -12,10 +12,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from stealthrl.config import READING_KEYS, Config, dump_config, load_config
+from stealthrl.config.policy import SAMPLING_KEYS
 from stealthrl.data.reader import read_records
 from stealthrl.data.writer import record_line
 from stealthrl.errors import UserError
-from stealthrl.files import append_rows, read_rows, truncate_log, write_atomically
+from stealthrl.files import append_rows, read_rows, truncate_log, write_atomically, write_together
+from stealthrl.messages import warn
 from stealthrl.records import Adapter, LearnerState, Record, TrainingState
 from stealthrl.rewriting import Policy
 from stealthrl.scoring.thresholds import Calibrated, Calibration
@@ -25,6 +27,14 @@ FORMAT = 1  # Of checkpoints, calibration.json and split.jsonl.
 
 # A command that uses a run inherits its config, except for these, which suit only the machine it trained on.
 _NOT_INHERITED = "device=auto gpu_memory_gib=null rollout.engine=auto trust_remote_code=false scoring.dtype=float32"
+# With a run, a preset says where it runs and what tests it. It changes neither the policy nor the scores' precision.
+_KEPT_FROM_PRESETS = (
+    "model",
+    "lora",
+    "reward.detectors",
+    "scoring.dtype",
+    *(f"rollout.{key}" for key in SAMPLING_KEYS),
+)
 _PEFT_CONFIG = "adapter_config.json"
 _PEFT_WEIGHTS = "adapter_model.safetensors"
 
@@ -49,18 +59,23 @@ class RunFolder:
         write_atomically(self.sources, _lines(sources))
         if human_rows:
             write_atomically(self.human_rows, _lines(human_rows))
+        self.write_config(config)
+
+    def write_config(self, config: Config) -> None:
         write_atomically(self.config, dump_config(config).encode())
 
     def read_config(self) -> Config:
         return load_config(str(self.config))
 
-    def config_for_use(self, preset_or_file: str | None = None, overrides: Sequence[str] = ()) -> Config:
-        """The config of another command that uses this run: the run's, overridden by the command's own."""
+    def config_for_use(
+        self, preset_or_file: str | None = None, overrides: Sequence[str] = (), kept: Sequence[str] = ()
+    ) -> Config:
+        """The config of a command that uses this run: the run's under its own. No preset overrides `kept`."""
         if not self.config.is_file():
             raise UserError(f"{self.path} is not a run folder: it has no config.yaml.")
         trained = load_config(str(self.config), _NOT_INHERITED.split())
         base = trained.model_dump(exclude={"resources": True, "data": set(READING_KEYS)})
-        return load_config(preset_or_file, overrides, base=base)
+        return load_config(preset_or_file, overrides, base=base, kept=kept)
 
     def read_sources(self) -> list[Record]:
         return read_records(str(self.sources), "utf-8")
@@ -71,7 +86,10 @@ class RunFolder:
     def write_setup(self, setup: RunSetup) -> None:
         training, validation = setup.split.training, setup.split.validation
         write_atomically(self.split, chain(_lines(training, role="training"), _lines(validation, role="validation")))
-        detectors = {name: asdict(calibrated) for name, calibrated in setup.calibration.items()}
+        self.write_calibration(setup.calibration)
+
+    def write_calibration(self, calibration: Calibration) -> None:
+        detectors = {name: asdict(calibrated) for name, calibrated in calibration.items()}
         write_atomically(self.calibration, json.dumps({"format": FORMAT, "detectors": detectors}, indent=2).encode())
 
     def read_calibration(self) -> Calibration | None:
@@ -142,7 +160,11 @@ def load_policy(run: RunFolder | None, preset_or_file: str | None, overrides: Se
     """A run's policy, or without a run the untrained model."""
     if run is None:
         return Policy(load_config(preset_or_file, overrides), None)
-    return Policy(adapter=run.read_policy(), config=run.config_for_use(preset_or_file, overrides))
+    adapter, config = run.read_policy(), run.config_for_use(preset_or_file, overrides, _KEPT_FROM_PRESETS)
+    # An adapter loads into any model of its shape, but suits only its own. --set can say where that has moved to.
+    if (own := run.config_for_use(None, overrides).model.name) != config.model.name:
+        warn(f"model.name in {preset_or_file} is ignored, as {run.path} was trained on {own}.")
+    return Policy(config.updated({"model.name": own}), adapter)
 
 
 def reusable_thresholds(run: RunFolder, config: Config) -> Calibration:
@@ -152,7 +174,9 @@ def reusable_thresholds(run: RunFolder, config: Config) -> Calibration:
         return {}
     then = [each.model_dump(exclude={"weight"}) for each in trained.reward.detectors]
     same = {each.name for each in config.reward.scored_detectors if each.model_dump(exclude={"weight"}) in then}
-    return {name: calibrated for name, calibrated in stored.items() if name in same}
+    # Shipped thresholds hold for float32 alone. Those from data are checked against fresh scores.
+    holds = ("data", "assumed", *(["shipped"] if config.scoring.dtype == run.read_config().scoring.dtype else []))
+    return {name: calibrated for name, calibrated in stored.items() if name in same and calibrated.origin in holds}
 
 
 def _lines(records: Iterable[Record], **more: str) -> Iterator[bytes]:
@@ -161,8 +185,7 @@ def _lines(records: Iterable[Record], **more: str) -> Iterator[bytes]:
 
 def _write_adapter(folder: Path, adapter: Adapter) -> None:
     folder.mkdir(exist_ok=True)
-    write_atomically(folder / _PEFT_CONFIG, adapter.peft_config.encode())
-    write_atomically(folder / _PEFT_WEIGHTS, adapter.weights)
+    write_together({folder / _PEFT_CONFIG: adapter.peft_config.encode(), folder / _PEFT_WEIGHTS: adapter.weights})
 
 
 def list_checkpoints(folder: Path) -> list[Path]:

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from stealthrl.config import Config
@@ -13,7 +14,8 @@ from stealthrl.files import append_rows
 from stealthrl.messages import counted, say, warn
 from stealthrl.protocols import Backend, JoinedScorer, Output, Scorer, Tracker
 from stealthrl.records import Adapter, Reward, Row, TrainingState
-from stealthrl.scoring.thresholds import rows_needed
+from stealthrl.scoring.thresholds import Calibration, rows_needed
+from stealthrl.training.calibration import recalibrated
 from stealthrl.training.loop import Parts, StepResult, train
 from stealthrl.training.plan import TrainingPlan
 from stealthrl.training.report import symptoms, write_report
@@ -27,19 +29,20 @@ async def run_training(plan: TrainingPlan, backend: Backend, output: Output, sta
     config, state = plan.config, _open(plan, output)
     recorder, stage = Recorder(config, output, state, started_at), plan.stage()
     if state and state.step == config.trainer.max_steps:
+        recorder.folder.write_config(config)
         recorder.close()
         return
     say(f"Loading {', '.join([*stage.actors, *(spec.name for spec in stage.scorers)])}.")
     async with backend.trainer(stage, state.learner if state else None) as workers:
         scorer = JoinedScorer(workers.scorers)
         detectors = JoinedScorer([each for each in workers.scorers if each.spec.is_detector])
-        setup = recorder.folder.read_setup() or await _set_up(config, recorder.folder, detectors)
+        setup = await _set_up(config, recorder.folder, detectors)
         sources, engine = setup.split.training, workers.sampler.engine
         say(f"Training {config.model.name} on {counted(len(sources), 'source')}, sampling with {engine}.")
 
         validator = Validator(config, setup, workers.sampler, scorer, detectors)
         parts = Parts(workers.sampler, scorer, workers.reference, workers.learner, setup.calibration, validator)
-        recorder.start_tracking()
+        recorder.start(setup.calibration)
         with closing(recorder):
             if state is None and validator.is_due(0) and not recorder.folder.validation_rows():
                 recorder.record_validation(await validator(workers.state.adapter), workers.state.adapter)
@@ -55,15 +58,20 @@ def _open(plan: TrainingPlan, output: Output) -> TrainingState | None:
         raise UserError(f"{output.name} has an adapter but no checkpoint to resume from. Choose another --out.")
     if state and state.step > plan.config.trainer.max_steps:
         raise UserError(f"The run is at step {state.step} already, which is past trainer.max_steps.")
-    folder.path.mkdir(parents=True, exist_ok=True)
-    folder.write_inputs(plan.config, plan.sources, plan.human_rows)
-    output.publish()
+    if not folder.calibration.exists():
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.write_inputs(plan.config, plan.sources, plan.human_rows)
+        output.publish()
     say(f"Resuming {output.name} after step {state.step}." if state else f"Starting a run in {output.name}.")
     return state
 
 
 async def _set_up(config: Config, folder: RunFolder, detectors: Scorer) -> RunSetup:
     sources, human_rows = folder.read_sources(), folder.read_human_rows()
+    if stored := folder.read_setup():
+        return replace(
+            stored, calibration=await recalibrated(stored.calibration, config, sources, human_rows, detectors)
+        )
     if config.reward.scored_detectors and (human_rows or config.data.flagged_only):
         say("Scoring the original texts.")
     setup = await set_up_run(config, sources, human_rows, detectors)
@@ -74,7 +82,7 @@ async def _set_up(config: Config, folder: RunFolder, detectors: Scorer) -> RunSe
         origin = f"from {each.human_rows} human rows" if each.origin == "data" else each.origin
         message = f"{name} flags above {each.threshold:.3f} ({origin})."
         if each.origin != "data" and len(human_rows) >= rows_needed(config.calibration.target_fpr):
-            warn(f"Too few of the human rows are long enough to be scored. {message}")
+            warn(f"Too few of the human rows can calibrate it. {message}")
         else:
             say(message)
     return setup
@@ -91,8 +99,11 @@ class Recorder:
         self._started_at = started_at - (self._metrics[-1]["elapsed_s"] if self._metrics else 0.0)
         self._warned_of: set[str] = set()
         self._tracker: Tracker | None = None
+        self._unsaved_calibration: Calibration | None = None
 
-    def start_tracking(self) -> None:
+    def start(self, calibration: Calibration) -> None:
+        """Begins to record. A resumed run's files change only with its first step, so a failure before leaves them."""
+        self._unsaved_calibration = calibration
         self._tracker = self._output.tracker(len(self._metrics) + 1, self._config.trainer.max_steps)
 
     def record(self, result: StepResult) -> None:
@@ -111,6 +122,10 @@ class Recorder:
             **{f"{stage}_s": round(seconds, 2) for stage, seconds in result.seconds.items()},
             "elapsed_s": round(time.monotonic() - self._started_at, 2),
         }
+        if self._unsaved_calibration is not None:
+            self.folder.write_config(self._config)
+            self.folder.write_calibration(self._unsaved_calibration)
+            self._unsaved_calibration = None
         self.folder.log_step(metrics, samples)
         self._metrics.append(metrics)
         if self._tracker:
@@ -139,12 +154,13 @@ class Recorder:
 
     def close(self) -> None:
         """Saves the last complete step and writes the report, however training ended."""
-        if self._state is not None:
+        has_news = self._unsaved_calibration is None or not self.folder.report.exists()
+        if self._state is not None and has_news:
             self.folder.save(self._state, self._config)
             self._output.try_to_publish()  # Before the report: a stopped job may have only seconds left.
         if self._tracker:
             self._tracker.close()
-        if self._state is not None:
+        if self._state is not None and has_news:
             write_report(self.folder, self._config)
             self._output.publish()
 

@@ -13,12 +13,12 @@ from stealthrl.config import Config
 from stealthrl.data.cells import is_original
 from stealthrl.data.chunks import split_record
 from stealthrl.data.documents import Documents
-from stealthrl.errors import RunError, UserError
+from stealthrl.errors import UserError
 from stealthrl.hashing import derive_seed, shuffled
-from stealthrl.messages import counted
 from stealthrl.protocols import Scorer
-from stealthrl.records import Pair, Prompt, Record, ScoreFailure
-from stealthrl.scoring.thresholds import Calibration, calibrate, rows_needed
+from stealthrl.records import Prompt, Record
+from stealthrl.scoring.thresholds import Calibration, rows_needed
+from stealthrl.training.calibration import calibrated, detector_scores, flagged_by
 
 AreFlagged = Callable[[Sequence[Record]], Awaitable[list[bool]]]
 
@@ -32,7 +32,26 @@ class Split:
     validation: list[Record]
 
 
+def sources_and_calibration_rows(records: Sequence[Record], config: Config) -> tuple[list[Record], list[Record]]:
+    """The rows to rewrite, and the human rows that set the thresholds. No text is in both."""
+    sources, humans = select_sources(records, config.data.human_sources), calibration_rows(records, config)
+    needed, grouped = rows_needed(config.calibration.target_fpr), [row for row in sources if row.label == "human"]
+    if len(humans) >= needed or needed > config.calibration.max_rows:
+        return sources, humans
+    # Too few human rows are spare, so a third of those with a group calibrate too, in whole documents.
+    wanted = min(max(needed, len(humans) + len(grouped) // 3), config.calibration.max_rows)
+    document, taken = _documents_of(grouped), {row.text: row for row in humans}
+    by_document: dict[str, dict[str, Record]] = defaultdict(dict)
+    for row in _stratified(filter(is_original, grouped)):
+        by_document[document[row.text]][row.text] = row
+    for rows in by_document.values():
+        taken |= rows if len(taken) < wanted else {}
+    remaining = [row for row in sources if row.label != "human" or row.text not in taken]
+    return (remaining, shuffled(taken.values())) if remaining and len(taken) >= needed else (sources, humans)
+
+
 def calibration_rows(records: Iterable[Record], config: Config) -> list[Record]:
+    """The human rows that are no sources."""
     human = {row.text: row for row in records if is_original(row) and not is_source(row, config.data.human_sources)}
     return shuffled(human.values())[: config.calibration.max_rows]
 
@@ -144,13 +163,7 @@ class RunSetup:
 
 
 async def set_up_run(config: Config, sources: list[Record], human_rows: list[Record], detectors: Scorer) -> RunSetup:
-    target = config.calibration.target_fpr
-    is_worth_scoring = config.reward.scored_detectors and len(human_rows) >= rows_needed(target)
-    of_humans = await detector_scores(detectors, human_rows) if is_worth_scoring else []
-    calibration = {
-        each.name: calibrate(each, target, [scores[each.name] for scores in of_humans if each.name in scores])
-        for each in config.reward.scored_detectors
-    }
+    calibration = await calibrated(config, sources, human_rows, detectors)
 
     async def are_flagged(rows: Sequence[Record]) -> list[bool]:
         return [bool(flagged_by(scores, calibration)) for scores in await detector_scores(detectors, rows)]
@@ -165,17 +178,3 @@ def split_warnings(config: Config, sources: Sequence[Record], split: Split) -> I
             "reward.fairness_weight does nothing, as no source of the group 'esl' is left to train on. "
             "See data.max_sources and validation.sources."
         )
-
-
-async def detector_scores(detectors: Scorer, rows: Sequence[Record]) -> list[dict[str, float]]:
-    """Each row's scores by detector. A detector that found the row too short, or failed on it, is left out."""
-    scores = await detectors.score([Pair("", row.text) for row in rows])
-    for name in scores[0] if scores else ():
-        reasons = [score.reason for sample in scores if isinstance(score := sample[name], ScoreFailure)]
-        if len(reasons) > len(scores) / 2:
-            raise RunError(f"Scorer '{name}' failed on {len(reasons)} of {counted(len(scores), 'text')}. {reasons[0]}")
-    return [{name: s["score"] for name, s in sample.items() if isinstance(s, dict)} for sample in scores]
-
-
-def flagged_by(scores: dict[str, float], calibration: Calibration) -> set[str]:
-    return {name for name, score in scores.items() if score > calibration[name].threshold}

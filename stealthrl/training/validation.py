@@ -14,7 +14,8 @@ from stealthrl.protocols import Sampler, Scorer
 from stealthrl.records import Adapter, Pair, Prompt, Row, Sample
 from stealthrl.rewriting import rewrite
 from stealthrl.text import copy_rate
-from stealthrl.training.setup import RunSetup, detector_scores, flagged_by
+from stealthrl.training.calibration import detector_scores, flagged_by
+from stealthrl.training.setup import RunSetup
 
 
 class Validator:

@@ -56,12 +56,6 @@ def sources_of(data: "Data | None", name: str) -> list[Source]:
     return [Rows(name, items)]
 
 
-def source_of(data: "Data | None", name: str) -> Source | None:
-    if len(sources := sources_of(data, name)) > 1:
-        raise UserError(f"`{name}` takes one file.")
-    return next(iter(sources), None)
-
-
 def records_of(texts: "Data", settings: DataConfig) -> list[Record]:
     """Reads data in which a list of strings is texts, and not paths."""
     if isinstance(texts, str) and len(texts) > _MAX_FILE_NAME and not os.access(texts, os.F_OK):

@@ -2,17 +2,18 @@
 
 from pathlib import Path
 
-from stealthrl.config import ACTORS, load_config, named_detectors
+from stealthrl.config import ACTORS, Config, load_config, named_detectors
 from stealthrl.data.preparation import CALIBRATION, TEST, TRAINING, Preparation, describe_set
 from stealthrl.data.reader import Reading, read_data
 from stealthrl.data.writer import record_line, shown_row
 from stealthrl.errors import UserError
-from stealthrl.files import write_atomically
+from stealthrl.files import write_together
 from stealthrl.messages import counted, say, warn
 from stealthrl.models.hub import fetch
 from stealthrl.records import Row
 from stealthrl.scoring.specs import detector_spec, meaning_scorers, reward_scorers
 from stealthrl.stages import Stage
+from stealthrl.usage import Usage
 from stealthrl_jobs.api.arguments import listed, settings, sources_of
 from stealthrl_jobs.api.types import Data, Detectors, Overrides, PathLike
 from stealthrl_jobs.output.destination import Destination
@@ -20,14 +21,14 @@ from stealthrl_jobs.output.destination import Destination
 
 def read(data: Data, *, config: PathLike | None = None, overrides: Overrides = ()) -> list[Row]:
     """Reads data as every command does, and returns the rows that `stealthrl data` prints."""
-    return list(map(shown_row, read_data(sources_of(data, "data"), load_config(*settings(config, overrides)).data)))
+    return list(map(shown_row, read_data(sources_of(data, "data"), _config_for("data", config, overrides).data)))
 
 
 def prepare(
     data: Data, *, out: PathLike | None = None, config: PathLike | None = None, overrides: Overrides = ()
 ) -> Path:
     """Writes training, calibration and test sets of passages, split by document. Returns their folder."""
-    loaded, destination = load_config(*settings(config, overrides)), Destination(out, resume=None)
+    loaded, destination = _config_for("prepare", config, overrides), Destination("prepare", out, resume=None)
     sources, keys = dict.fromkeys(sources_of(data, "data")), loaded.prepare
     made = Preparation((row for each in sources for row in Reading(each, loaded.data).records()), keys, loaded.seed)
     left_out = [f"{reason}: {count:,}" for reason, count in made.left_out.items() if count]
@@ -38,9 +39,11 @@ def prepare(
     shares = {TRAINING: keys.training_share, CALIBRATION: keys.calibration_share, TEST: keys.test_share}
     with destination.claimed():
         say("\n  ".join([f"Read {counted(made.texts, 'text')}.{' Left out:' if left_out else ''}", *left_out]))
+        write_together(
+            {destination.folder / f"{k}.jsonl": map(record_line, rows) for k, rows in made.sets.items() if rows}
+        )
         for name, share in shares.items():
             if rows := made.sets[name]:
-                write_atomically(destination.folder / f"{name}.jsonl", map(record_line, rows))
                 say(f"{name}.jsonl: {'; '.join(describe_set(rows))}.")
             elif share:
                 warn(f"No passage is left for {name}.jsonl, so it is not written. It takes more documents.")
@@ -51,10 +54,16 @@ def prepare(
 
 def pull(*, detectors: Detectors = (), config: PathLike | None = None, overrides: Overrides = ()) -> list[str]:
     """Downloads every model that a config and these detectors can need, and returns their names."""
-    loaded = load_config(*settings(config, overrides))
+    loaded = _config_for("pull", config, overrides)
     named = [*loaded.detectors, *named_detectors(listed(detectors), loaded.detectors)]
     scorers = [*reward_scorers(loaded), *(detector_spec(each, loaded) for each in named), *meaning_scorers(loaded)]
     models = Stage(loaded, ACTORS, scorers).models
     for model in models:
         fetch(model)
     return [model.name for model in models]
+
+
+def _config_for(command: str, config: PathLike | None, overrides: Overrides) -> Config:
+    loaded = load_config(*(given := settings(config, overrides)))
+    Usage(command).name_ignored(*given)
+    return loaded

@@ -6,21 +6,21 @@ from contextlib import nullcontext
 from functools import partial
 
 from stealthrl.attacks.paraphrase import Paraphrase, paraphrase_stages
-from stealthrl.cache import KEPT
 from stealthrl.config import Config, load_config
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import holds_own_texts, read_inputs
 from stealthrl.evaluation.pipeline import evaluate_texts, select_methods
 from stealthrl.evaluation.plan import EvaluationPlan, check_judge
 from stealthrl.evaluation.score_file import read_scores
-from stealthrl.evaluation.scorecard import parse_thresholds, takes_probability, threshold_domains
 from stealthrl.evaluation.table import Table
-from stealthrl.messages import say
+from stealthrl.evaluation.thresholds import parse_thresholds, takes_probability, threshold_domains
+from stealthrl.messages import say, warn
 from stealthrl.records import Row
 from stealthrl.rewriting import Policy
 from stealthrl.stages import with_own_resources
 from stealthrl.training.run_folder import load_policy
-from stealthrl_jobs.api.arguments import listed, records_of, run_folder, run_folders, settings, source_of, sources_of
+from stealthrl.usage import Usage
+from stealthrl_jobs.api.arguments import listed, records_of, run_folder, run_folders, settings, sources_of
 from stealthrl_jobs.api.types import Data, Detectors, Evaluation, Overrides, PathLike, ignore
 from stealthrl_jobs.output.destination import Destination
 from stealthrl_jobs.runtime.prepare import BackendName, prepare
@@ -51,26 +51,29 @@ def evaluate(
     name, overrides = settings(config, overrides)
     typed = [f"{k}={v}" for k, v in thresholds.items()] if isinstance(thresholds, Mapping) else listed(thresholds)
     texts, made_elsewhere, folders = sources_of(data, "data"), sources_of(rewrites, "rewrites"), run_folders(runs)
-    calibrating = source_of(calibration, "calibration")
-    if score_file := source_of(scores, "scores"):
+    calibrating = sources_of(calibration, "calibration")
+    if score_files := sources_of(scores, "scores"):
         others = {"data": texts, "run": folders, "detector": detectors, "rewrites": made_elsewhere, "resume": resume}
         if misplaced := next((option for option, given in others.items() if given), None):
             raise UserError(f"--{misplaced} does not go with --scores, which reads all that it needs from its file.")
-        loaded, destination = load_config(name, overrides), Destination(out, resume=None) if out else None
-        table = select_methods(read_scores(score_file, calibrating, listed(by), loaded.data), listed(methods), typed)
+        loaded, destination = load_config(name, overrides), Destination("evaluate", out, resume=None) if out else None
+        Usage("evaluate --scores").name_ignored(name, overrides)
+        if backend:
+            warn("--backend is ignored, as --scores loads no model.")
+        table = select_methods(read_scores(score_files, calibrating, listed(by), loaded.data), listed(methods), typed)
         threshold_domains(table.texts, loaded.evaluation.thresholds == "per_domain")
         with destination.claimed() if destination else nullcontext():
             return announced(analysed(table, loaded, destination), destination)
 
-    destination = Destination(out, resume, f"{KEPT}/") if out or resume else None
+    destination = Destination("evaluate", out, resume) if out or resume else None
     if destination and resume and not texts and holds_own_texts(destination.folder):
         raise UserError(f"{destination.name} has the results of your own texts, so --resume needs that --data again.")
     plan = EvaluationPlan(folders, name, overrides, listed(detectors))
     inputs = read_inputs(texts, calibrating, made_elsewhere, listed(by), plan.config.data)
     threshold_domains(inputs.texts, plan.config.evaluation.thresholds == "per_domain")
-    plan.choose_methods(listed(methods), list(inputs.rewrites), has_sources=bool(inputs.sources))
+    plan.choose_methods(listed(methods), inputs)
     given = parse_thresholds(typed, {each.name: takes_probability(each) for each in plan.config.evaluation.detectors})
-    runtime = prepare(plan.stages(list(inputs.sources.values())), backend)
+    runtime = prepare("evaluate", (name, overrides), plan.stages(list(inputs.sources.values())), backend)
     plan.pin(runtime.pinned)
     with runtime.open_cached(plan.config, destination) as cached:
         say(f"Evaluating{f' into {destination.name}' if destination else ''}. Methods: {', '.join(plan.methods)}.")
@@ -119,17 +122,17 @@ def paraphrase(
 
     With `judge`, the rows are the originals and then the judged rewrites: with a score each, `evaluate` takes them.
     """
-    folder = None if run is None else run_folder(run)
-    policy = load_policy(folder, *settings(config, overrides))
+    folder, given = None if run is None else run_folder(run), settings(config, overrides)
+    policy = load_policy(folder, *given)
     work = Paraphrase(policy, records_of(texts, policy.config.data), judge)
-    file = "judged.jsonl" if judge else "rewrites.jsonl"
-    destination = Destination(out, resume, f"{KEPT}/" if judge else file) if out or resume else None
+    command, file = ("paraphrase --judge", "judged.jsonl") if judge else ("paraphrase", "rewrites.jsonl")
+    destination = Destination(command, out, resume) if out or resume else None
     path = destination.folder / file if destination else None
-    runtime = prepare(paraphrase_stages(policy.config, judge, work.sources), backend)
+    runtime = prepare(command, given, paraphrase_stages(policy.config, judge, work.sources), backend)
     work.policy = Policy(with_own_resources(runtime.pinned(policy.config)), policy.adapter)
     if judge:
         check_judge(work.policy.config, [folder.read_config()] if folder else [])
-    elif path and resume:
+    elif path and resume and path.exists():
         work.resume(path)
     with runtime.open_cached(work.stored_config, destination) as cached:
         rows = work.run(cached, path, on_row)

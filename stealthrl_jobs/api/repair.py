@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 
-from stealthrl.cache import KEPT
 from stealthrl.config import DetectorLike
 from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.pipeline import on_originals
-from stealthrl.evaluation.scorecard import takes_probability
+from stealthrl.evaluation.thresholds import takes_probability
 from stealthrl.hardening.plan import RepairData, RepairPlan, calibration_only, evaluation_config
 from stealthrl.hardening.tuning import check_same_rows
 from stealthrl.messages import say, warn
 from stealthrl.models.hub import THRESHOLDS_FILE
 from stealthrl_jobs.api.arguments import listed, run_folders, settings, sources_of
 from stealthrl_jobs.api.evaluation import analysed, announced
-from stealthrl_jobs.api.types import Data, Evaluation, Overrides, PathLike, Repair
+from stealthrl_jobs.api.types import Data, Evaluation, Overrides, PathLike, Repair, Settings
 from stealthrl_jobs.output.destination import Destination
 from stealthrl_jobs.runtime.prepare import BackendName, prepare
 
@@ -36,11 +35,11 @@ def harden(
     With `test`, the result meets controls and adaptive attacks. A detector without weights gets thresholds only.
     Everything is written to `out`, or to a new folder under runs/.
     """
-    destination = Destination(out, resume, f"{KEPT}/")
-    plan = RepairPlan(detector, run_folders(runs), *settings(config, overrides))
+    destination, asked = Destination("harden", out, resume), settings(config, overrides)
+    plan = RepairPlan(detector, run_folders(runs), *asked)
     given = plan.read_data(sources_of(data, "data"), sources_of(test, "test"))
     if plan.spec.kind != "classifier":
-        return _recalibrate(plan, given, listed(by), destination, backend)
+        return _recalibrate(plan, asked, given, listed(by), destination, backend)
     rows = plan.split(given)
     check_same_rows(destination.folder, rows.training, given.notes)
 
@@ -48,7 +47,8 @@ def harden(
     from stealthrl.hardening.pipeline import RepairPipeline
 
     evaluation = RepairEvaluation(plan, given, rows, listed(by))
-    runtime = prepare(plan.stages(bool(given.tested), rows.sources, list(evaluation.attacked.values())), backend)
+    stages = plan.stages(bool(given.tested), rows.sources, list(evaluation.attacked.values()))
+    runtime = prepare("harden", asked, stages, backend)
     plan.pin(runtime.pinned, is_judged=bool(given.tested))
     with runtime.open_cached(evaluation_config(plan.config, [plan.detector]), destination) as cached:
         say(f"Repairing {plan.detector.name} into {destination.name}.")
@@ -66,7 +66,12 @@ def harden(
 
 
 def _recalibrate(
-    plan: RepairPlan, data: RepairData, by: Sequence[str], destination: Destination, backend: BackendName | None
+    plan: RepairPlan,
+    asked: Settings,
+    data: RepairData,
+    by: Sequence[str],
+    destination: Destination,
+    backend: BackendName | None,
 ) -> Repair:
     from stealthrl.hardening.outputs import set_thresholds
 
@@ -75,10 +80,14 @@ def _recalibrate(
     say(f"{detector.name} is {kind}, so it has no weights to tune. It gets thresholds for your human text instead.")
     humans = calibration_only(data.rows, plan.config.calibration.max_rows)
     inputs = inputs_of(data.tested, by, ("--data", humans)) if data.tested else None
-    runtime = prepare(plan.stages(bool(inputs)), backend)
+    runtime = prepare("harden", asked, plan.stages(bool(inputs)), backend)
     config = evaluation_config(runtime.pinned(plan.config), [detector])
     with runtime.open_cached(config, destination) as cached:
-        for note in (*data.notes, *(["--run is not used."] if plan.runs else [])):
+        unused = {
+            "--run is ignored, as nothing is trained.": plan.runs,
+            "--by is ignored without --test.": by and not inputs,
+        }
+        for note in (*data.notes, *filter(unused.get, unused)):
             warn(note)
         thresholds = set_thresholds(cached, config, detector, humans, destination.folder)
         taken = "P(AI)" if takes_probability(detector) else "score"

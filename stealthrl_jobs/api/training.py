@@ -11,11 +11,12 @@ from stealthrl.data.reader import SAMPLE, read_data, read_or_sample, without_rew
 from stealthrl.errors import UserError
 from stealthrl.messages import say, warn
 from stealthrl.records import Row
-from stealthrl.sweeps.definition import errors_of_arm, load_sweep, setup_warnings
+from stealthrl.stages import training_stage
+from stealthrl.sweeps.definition import errors_of_arm, is_sweep, load_sweep, setup_warnings
 from stealthrl.sweeps.folder import SweepFolder, read_stored_data
-from stealthrl.training.plan import TrainingPlan, check_same_config, check_same_sources, resumed_config
+from stealthrl.training.plan import TrainingPlan, check_same_config, resumed_config
 from stealthrl.training.run_folder import RunFolder
-from stealthrl.training.setup import select_sources
+from stealthrl.usage import Usage
 from stealthrl_jobs.api.arguments import run_folder, settings, sources_of, with_detectors
 from stealthrl_jobs.api.types import Data, Detectors, Overrides, PathLike, Run, Settings
 from stealthrl_jobs.output.destination import Destination
@@ -37,9 +38,9 @@ def train(
 
     The run is written to `out`, or to a new folder under runs/. With `resume` it goes on from its last checkpoint.
     """
-    started_at, destination = time.monotonic(), Destination(out, resume)
-    plan = plan_training(data, destination, settings(config, overrides), detectors)
-    runtime = prepare([plan.stage()], backend or "ray")
+    started_at, destination = time.monotonic(), Destination("train", out, resume)
+    plan = plan_training(data, destination, given := settings(config, overrides), detectors)
+    runtime = prepare("train", given, [plan.stage()], backend or "ray")
     for warning in plan.warnings():
         warn(warning)
 
@@ -53,7 +54,7 @@ def train(
         except BaseException as error:
             if saved := RunFolder(destination.folder).saved_step():
                 say(f"Step {saved} is saved. {destination.how_to_resume}")
-            elif isinstance(error, UserError):
+            elif isinstance(error, Exception):
                 destination.abandon()
             raise
     run = Run(destination.folder.absolute())
@@ -86,7 +87,7 @@ def sweep(
 
     `name` is a shipped sweep or a sweep file, and `vary` has the values to try of further config keys.
     """
-    destination = Destination(out, resume)
+    destination = Destination("sweep", out, resume)
     tried = {key: list(values) for key, values in vary.items()} if isinstance(vary, Mapping) else vary
     variations = settings(name, tried)  # `name` and `vary` take the same forms as `config` and `overrides`.
     planned = SweepPlan(variations, settings(config, overrides), data, destination, backend, parallel)
@@ -115,10 +116,10 @@ def plan_training(data: "Data | None", out: Destination, given: Settings, detect
     loaded = with_detectors(loaded, detectors)
     if out.resume:
         check_same_config(folder.read_config(), loaded)
+        plan = TrainingPlan(loaded, folder.read_sources(), folder.read_human_rows())
         if sources:
-            rows = without_rewrites(read_data(sources, loaded.data))
-            check_same_sources(folder.read_sources(), select_sources(rows, loaded.data.human_sources))
-        return TrainingPlan(loaded, folder.read_sources(), folder.read_human_rows())
+            plan.check_is_of(without_rewrites(read_data(sources, loaded.data)))
+        return plan
     return TrainingPlan.of(loaded, without_rewrites(read_or_sample(sources, loaded.data, SAMPLE)))
 
 
@@ -155,6 +156,10 @@ class SweepPlan:
                 runtime.plans[0].check_room_for(parallel)
             for warning in plan.warnings():
                 arms_by_warning[warning].append(arm.name)
+        stages = [training_stage(arm.config) for arm in self.sweep.arms]
+        Usage("sweep", stages, on_ray=backend != "local").name_ignored(
+            None if base[0] and is_sweep(base[0]) else base[0], base[1]
+        )
         for warning, arms in arms_by_warning.items():
             warn(warning if len(arms) == len(self.runtimes) else f"In {', '.join(map(repr, arms))}: {warning}")
         for warning in setup_warnings(self.sweep, overrides=base[1]):

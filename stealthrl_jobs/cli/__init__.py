@@ -1,5 +1,6 @@
 """The command line. Each command takes its options, calls the API and prints what that returns."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -34,6 +35,8 @@ def _options(version: Annotated[bool, Option("--version", help="Prints the versi
 def main() -> None:
     """Runs a command, and turns what ends it early into a line and a status."""
     raise_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Its YAML and JSON are UTF-8 in every locale.
     try:
         app()
     except (UserError, RunError) as error:

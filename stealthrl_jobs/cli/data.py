@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Annotated, Any
 
-from typer import Option, Typer
+from typer import Option
 
 import stealthrl
 from stealthrl.config import load_config
 from stealthrl.data.reader import Reading
 from stealthrl.data.writer import shown_row
 from stealthrl.messages import counted, say
-from stealthrl_jobs.cli.options import ConfigName, File, Many, Settings, call
+from stealthrl.usage import Usage
+from stealthrl_jobs.cli.options import Commands, ConfigName, File, Many, Settings, call
 
-app = Typer()
+app = Commands()
 More = Annotated[Many, Option("--detector", metavar="NAME", help="One more detector. Repeatable.")]
 
 _COUNTED = ("label", "group", "domain", "generator", "method")
@@ -31,6 +32,7 @@ def data(file: File, config: ConfigName = None, overrides: Settings = None) -> N
     """
     # As `stealthrl.read` does, but holding one row at a time.
     reading, tally = Reading(file, load_config(config, overrides or ()).data), _Tally()
+    Usage("data").name_ignored(config, overrides or ())
     for row in map(shown_row, reading.records()):
         tally.add(row)
         sys.stdout.write(f"{json.dumps(row)}\n")

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 import stealthrl
 from stealthrl.config import Config, load_config
@@ -20,12 +20,13 @@ from stealthrl.models import hardware
 from stealthrl.models.hub import ModelRef, is_downloaded
 from stealthrl.stages import training_stage
 from stealthrl.training.plan import TrainingPlan
+from stealthrl_jobs.api.types import Settings
 from stealthrl_jobs.cli import options as shared
-from stealthrl_jobs.cli.options import Many, call, submit_if_remote
+from stealthrl_jobs.cli.options import Commands, Many, call, submit_if_remote
 from stealthrl_jobs.process import in_job, join_cluster
 from stealthrl_jobs.runtime.prepare import BackendName, Runtime
 
-app = Typer()
+app = Commands()
 
 # Rounding alone gives about 0.00001 and 0.03.
 MAX_MISMATCH = {"float32": 0.001, "bfloat16": 0.05}
@@ -64,7 +65,7 @@ def doctor(
         "Libraries": _libraries,
         "Cluster" if in_job() else "Machine": _cluster if in_job() else lambda: _machine(loaded),
         "Models": lambda: _models(loaded),
-        "Training": lambda: _training(loaded, data, backend),
+        "Training": lambda: _training(loaded, (config, overrides or ()), data, backend),
     }
     problems: list[str] = []
     for title, check in checks.items():
@@ -122,14 +123,18 @@ def _models(config: Config) -> Iterator[str]:
         yield f"{model.name}: {'ready' if is_downloaded(model) else later}."
 
 
-def _training(config: Config, data: Sequence[str] | None, backend: BackendName | None) -> Iterator[str]:
+def _training(
+    config: Config, given: Settings, data: Sequence[str] | None, backend: BackendName | None
+) -> Iterator[str]:
     records = read_data(data, config.data) if data else read_records(SAMPLE, "utf-8")
     plan = TrainingPlan.of(config, without_rewrites(records))
     whose = "Sources" if data else "Bundled sources"
     yield f"{whose}: {len(plan.sources):,}. Human rows to calibrate on: {len(plan.human_rows):,}."
     runtime = Runtime([plan.stage()], backend or "ray")
     yield from runtime.plans[0].describe()
+    runtime.usage("doctor").name_ignored(*given)
     runtime.check()
+    runtime.import_functions()
     if is_downloaded(ModelRef.of(config.model.name, config)):
         runtime.check_sources()
     for warning in plan.warnings() if data else ():

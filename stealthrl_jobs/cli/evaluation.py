@@ -3,20 +3,19 @@
 from functools import partial
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 import stealthrl
 from stealthrl.attacks.paraphrase import paraphrase_stages
-from stealthrl.errors import UserError
 from stealthrl.evaluation.plan import EvaluationPlan
 from stealthrl.hardening.plan import RepairPlan
 from stealthrl.training.run_folder import load_policy
 from stealthrl_jobs.cli import options as shared
-from stealthrl_jobs.cli.options import Many, call, emit, submit_if_remote
+from stealthrl_jobs.cli.options import Commands, Many, call, emit, submit_if_remote
 from stealthrl_jobs.output.destination import new_folder_name
 from stealthrl_jobs.process import in_job
 
-app = Typer()
+app = Commands()
 Pairs = Annotated[str, Argument(metavar="FILE", help="Rows with a `source` and its rewrite as `text`.")]
 
 
@@ -46,8 +45,8 @@ def paraphrase(
 @app.command()
 def evaluate(
     data: Annotated[Many, Option(metavar="FILE", help="Labelled texts. Repeatable. By default a sample.")] = None,
-    scores: Annotated[str | None, Option(metavar="FILE", help="Labelled scores, in place of --data.")] = None,
-    calibration: Annotated[str | None, Option(metavar="FILE", help="Human rows to set thresholds.")] = None,
+    scores: Annotated[Many, Option(metavar="FILE", help="Labelled scores, in place of --data. Repeatable.")] = None,
+    calibration: Annotated[Many, Option(metavar="FILE", help="Human rows to set thresholds. Repeatable.")] = None,
     runs: shared.Runs = None,
     detectors: shared.Detectors = None,
     methods: Annotated[
@@ -75,7 +74,7 @@ def evaluate(
 
 @app.command()
 def harden(
-    detector: Annotated[list[str], Option(metavar="NAME", help="To repair. Only a classifier is fine-tuned.")],
+    detector: Annotated[str, Option(metavar="NAME", help="To repair. Only a classifier is fine-tuned.")],
     data: Annotated[list[str], Option(metavar="FILE", help="Human and AI texts with their labels. Repeatable.")],
     runs: shared.Runs = None,
     test: Annotated[Many, Option(metavar="FILE", help="Texts for controls and adaptive attacks. Repeatable.")] = None,
@@ -94,10 +93,8 @@ def harden(
     Example: stealthrl harden --detector roberta-base-openai-detector --data essays.jsonl --run runs/first --out repair
     """
     options = dict(locals())
-    if len(set(detector)) > 1:
-        raise UserError("One command repairs one detector. Give --detector once.")
-    submit_if_remote(options, lambda local: RepairPlan(detector[0], local, config, overrides or ()).stages(True))
-    call(stealthrl.harden, options, detector=detector[0])
+    submit_if_remote(options, lambda local: RepairPlan(detector, local, config, overrides or ()).stages(True))
+    call(stealthrl.harden, options)
 
 
 @app.command()

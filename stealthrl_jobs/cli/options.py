@@ -2,20 +2,23 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
+from typer.core import TyperCommand
 
 from stealthrl.config.loading import preset_names
+from stealthrl.errors import UserError
 from stealthrl.paths import locate
 from stealthrl.protocols import Result
 from stealthrl.stages import Stage
 from stealthrl.sweeps.definition import sweep_names
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs.api.arguments import listed, run_folders
-from stealthrl_jobs.output.destination import refuse_credentials
+from stealthrl_jobs.output.mirror import refuse_credentials
 from stealthrl_jobs.process import in_job
 from stealthrl_jobs.runtime.prepare import BackendName
 from stealthrl_jobs.runtime.submit import submit
@@ -41,6 +44,22 @@ Backend = Annotated[
 ]
 
 _FILE_OPTIONS = ("texts", "data", "test", "rewrites", "calibration", "scores", "config", "name")
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise UserError(f"{option.opts[0]} takes one value, and is given {count} times.")
+        return super().parse_args(ctx, args)
+
+
+class Commands(Typer):
+    """Commands that refuse a repeat of an option with one value, of which Typer would keep only the last."""
+
+    def command(self, name: str | None = None, **settings: Any) -> Any:
+        return super().command(name, cls=_Command, **settings)
 
 
 def emit(row: Mapping[str, Any]) -> None:

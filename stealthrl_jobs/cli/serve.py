@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from stealthrl.config import load_config
-from stealthrl.messages import say
+from stealthrl.messages import say, warn
 from stealthrl.stages import Stage, reward_stage
-from stealthrl_jobs.cli.options import ConfigName, Settings, emit, submit_if_remote
+from stealthrl.usage import Usage
+from stealthrl_jobs.cli.options import Commands, ConfigName, Settings, emit, submit_if_remote
+from stealthrl_jobs.process import in_job
 
-app = Typer(help="Runs scorers on a Ray cluster, for jobs to share.", no_args_is_help=True, rich_markup_mode=None)
+app = Commands(help="Runs scorers on a Ray cluster, for jobs to share.", no_args_is_help=True, rich_markup_mode=None)
 
 Dashboard = Annotated[str, Option("--address", metavar="URL", help="The cluster's dashboard.")]
 LOCAL_DASHBOARD = "http://127.0.0.1:8265"
@@ -23,7 +25,7 @@ def up(config: ConfigName = None, overrides: Settings = None, address: Dashboard
     Example: stealthrl serve up --config cluster
     """
     loaded = load_config(config, overrides or [])
-    _on_the_head(address, config, [reward_stage(loaded)]).up(loaded)
+    _on_the_head("up", address, config, overrides, [reward_stage(loaded)]).up(loaded)
     status(address)
 
 
@@ -33,7 +35,7 @@ def status(address: Dashboard = LOCAL_DASHBOARD, config: ConfigName = None, over
 
     Example: stealthrl serve status
     """
-    rows = list(_on_the_head(address).status())
+    rows = list(_on_the_head("status", address, config, overrides).status())
     for row in rows:
         emit(row)
     if not rows:
@@ -52,7 +54,7 @@ def scale(
 
     Example: stealthrl serve scale fast-detectgpt 3
     """
-    _on_the_head(address).scale(name, count)
+    _on_the_head("scale", address, config, overrides).scale(name, count)
 
 
 @app.command()
@@ -67,7 +69,7 @@ def down(
 
     Example: stealthrl serve down
     """
-    _on_the_head(address).down(name, force)
+    _on_the_head("down", address, config, overrides).down(name, force)
 
 
 @app.command("config")
@@ -78,11 +80,19 @@ def print_config(config: ConfigName = None, overrides: Settings = None) -> None:
     """
     from stealthrl_jobs.runtime.shared_scorers import as_serve_config
 
-    print(as_serve_config(load_config(config, overrides or [])), end="")
+    loaded = load_config(config, overrides or [])
+    Usage("serve config", [reward_stage(loaded)], on_ray=True).name_ignored(config, overrides or ())
+    print(as_serve_config(loaded), end="")
 
 
-def _on_the_head(address: str, config: str | None = None, stages: Sequence[Stage] = ()) -> Any:
+def _on_the_head(
+    command: str, address: str, config: str | None, overrides: Settings, stages: Sequence[Stage] = ()
+) -> Any:
     """Sends the command to the head as a job. There, it returns the module that does the work."""
+    if not in_job():
+        if config and not stages:
+            warn(f"--config is ignored, as `serve {command}` reads no config.")
+        Usage(f"serve {command}", stages, on_ray=True).name_ignored(config if stages else None, overrides or ())
     submit_if_remote({"address": address, "config": config}, lambda _: list(stages))
     from stealthrl_jobs.runtime import shared_scorers
 

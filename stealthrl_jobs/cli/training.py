@@ -4,7 +4,7 @@ from functools import partial
 from typing import Annotated
 
 import yaml
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 import stealthrl
 from stealthrl.config import dump_config, load_config
@@ -13,11 +13,11 @@ from stealthrl.stages import training_stage
 from stealthrl.sweeps.definition import differing_settings, load_sweep, sweep_names
 from stealthrl_jobs.api.training import SweepPlan, plan_training
 from stealthrl_jobs.cli import options as shared
-from stealthrl_jobs.cli.options import Many, call, submit_if_remote
+from stealthrl_jobs.cli.options import Commands, Many, call, submit_if_remote
 from stealthrl_jobs.output.destination import Destination
 from stealthrl_jobs.runtime.prepare import Runtime
 
-app = Typer()
+app = Commands()
 _SWEEPS = f"{', '.join(sweep_names())}, or a sweep file."
 
 
@@ -41,8 +41,10 @@ def train(
     if not dry_run:
         call(stealthrl.train, options)
         return
-    plan = plan_training(data, Destination(out, resume), (config, overrides or ()))
+    plan = plan_training(data, Destination("train", out, resume), (config, overrides or ()))
     runtime = Runtime([plan.stage()], backend or "ray")
+    runtime.usage("train").name_ignored(config, overrides or ())
+    runtime.import_functions()
     comments = [f"{counted(len(plan.sources), 'source')}.", *runtime.plans[0].describe()]
     print(dump_config(plan.config), *(f"# {line}" for line in comments), sep="\n")
     runtime.check()
@@ -75,13 +77,15 @@ def sweep(
     sweep = partial(load_sweep, name, [*(vary or ()), *(["seed=0"] if resume else ())], config, overrides or ())
     submit_if_remote(options, lambda _: [training_stage(arm.config) for arm in sweep().arms])
     if dry_run:
-        destination = Destination(out, resume)
+        destination = Destination("sweep", out, resume)
         _describe(SweepPlan((name, vary or ()), (config, overrides or ()), data, destination, backend, parallel))
     else:
         call(stealthrl.sweep, options)
 
 
 def _describe(planned: SweepPlan) -> None:
+    for runtime in planned.runtimes:
+        runtime.import_functions()
     differing, runs = differing_settings(planned.sweep.arms), planned.folder.runs(planned.sweep)
     arms = {arm.name: {"seeds": list(arm.seeds), **differing[arm.name]} for arm in planned.sweep.arms}
     print(yaml.safe_dump(arms, sort_keys=False, allow_unicode=True, width=120))

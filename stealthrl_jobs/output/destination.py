@@ -11,13 +11,16 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Self
 
-from stealthrl.errors import RunError, UserError, one_line
+from stealthrl.errors import RunError, UserError
+from stealthrl.files import write_atomically
 from stealthrl.messages import say, warn
 from stealthrl.paths import expand_home
 from stealthrl.protocols import Tracker
+from stealthrl_jobs.output.mirror import Mirror
+from stealthrl_jobs.output.ownership import LOGS, OWNER_FILE, holds_no_result, owner_of, owner_record
 from stealthrl_jobs.process import in_job
 
 HEAD_RESULTS = Path("~/stealthrl-runs")
@@ -34,12 +37,12 @@ def new_folder_name() -> str:
 
 
 class Destination:
-    """What `--out` names. `resume` is None if the command cannot resume, and a folder needs `holds` to be resumed."""
+    """What a command's `--out` names. `resume` is None if the command cannot resume."""
 
-    def __init__(self, out: str | os.PathLike[str] | None, resume: bool | None, holds: str = "config.yaml") -> None:
+    def __init__(self, command: str, out: str | os.PathLike[str] | None, resume: bool | None) -> None:
         if resume and not out:
             raise UserError("--resume needs --out, the folder to go on with.")
-        self.resume, name = resume, os.fspath(out or "")
+        self._command, self.resume, name = command, resume, os.fspath(out or "")
         self._mirror = Mirror(name) if re.match(r"[a-z][a-z0-9+]*://", name) else None
         self.folder = lasting_path(name if name and not self._mirror else new_folder_name())
         self._mirrored = self.folder
@@ -48,9 +51,7 @@ class Destination:
 
         if resume and self._mirror:
             self._mirror.download(self.folder)
-        if resume and (absent := next((f for f in ("config.yaml", holds) if not (self.folder / f).exists()), None)):
-            raise UserError(f"There is nothing to resume in {self.name}: it has no {absent}.")
-        self._refuse_to_overwrite()
+        self._check_is_ours()
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -65,10 +66,31 @@ class Destination:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UserError(f"Another command is writing to {self.name}.") from None
-            self._refuse_to_overwrite()
+            self._check_is_ours()
+            if self.resume is False:
+                write_atomically(self.folder / OWNER_FILE, owner_record(self._command))
             yield
         finally:
             os.close(descriptor)
+
+    @contextmanager
+    def configured(self, config: str) -> Iterator[None]:
+        """Writes config.yaml. Beside earlier results it is replaced only once they are, so that the two agree."""
+        path, results = self.folder / "config.yaml", self.folder / "results.json"
+        if not self.resume or holds_no_result(_entries(self.folder)):
+            write_atomically(path, config.encode())
+            yield
+            return
+        stamp, has_ended = results.exists() and results.stat().st_mtime_ns, False
+        write_atomically(staged := path.with_name(".new-config.partial"), config.encode())  # While the disk has room.
+        try:
+            yield
+            has_ended = True
+        finally:
+            # A repair that fails may have written an interim report.
+            if has_ended or stamp != (results.exists() and results.stat().st_mtime_ns):
+                staged.replace(path)
+            staged.unlink(missing_ok=True)
 
     def subfolder(self, name: str) -> Self:
         """A subfolder of this claimed one, which is published with it."""
@@ -77,11 +99,12 @@ class Destination:
         return inner
 
     def abandon(self) -> None:
-        """Empties a new folder that got no result, so that the corrected command can have it."""
+        """Empties a new folder that got no result but for its logs, so that the corrected command can have it."""
         if not self.resume:
             for path in self.folder.iterdir():
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-            self.publish()
+                if path.name != LOGS:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+            self.try_to_publish()
 
     def publish(self) -> None:
         """Uploads to the mirror. For a subfolder a failure only warns, as the whole folder is published in the end."""
@@ -124,78 +147,19 @@ class Destination:
         lock.touch()
         return lock
 
-    def _refuse_to_overwrite(self) -> None:
-        taken = self.folder.is_file() or any(self.folder.glob("*")) or (self._mirror and self._mirror.exists())
-        if taken and not self.resume:
+    def _check_is_ours(self) -> None:
+        owner, entries = owner_of(self.folder, self._command), _entries(self.folder)
+        if owner not in (None, self._command):
+            raise UserError(f"{self.name} already exists, and belongs to `stealthrl {owner}`. Choose another --out.")
+        if self.resume:
+            if owner is None or "config.yaml" not in entries:
+                raise UserError(f"There is nothing to resume in {self.name}: it has no work of `{self._command}`.")
+            return
+        is_free = entries <= {LOGS} or (OWNER_FILE in entries and holds_no_result(entries))
+        if self.folder.is_file() or not is_free or (self._mirror and self._mirror.entries() - {LOGS}):
             or_resume = ", or add --resume to go on with it" if self.resume is not None else ""
             raise UserError(f"{self.name} already exists. Choose another --out{or_resume}.")
 
 
-def refuse_credentials(uri: str) -> None:
-    if re.search(r"://[^/@]*:[^@]*@|[?&](sig|[^=]*(token|secret|key))=", uri, re.IGNORECASE):
-        raise UserError("A URI must not hold credentials, which would end up in logs. Set them in the environment.")
-
-
-class Mirror:
-    """Keeps a copy of a results folder at a URI that pyarrow's file systems know."""
-
-    def __init__(self, uri: str) -> None:
-        from pyarrow import fs
-
-        refuse_credentials(uri)
-        self.uri = uri
-        self._uploaded: dict[str, tuple[int, int]] = {}
-        with self._reaching(UserError):
-            self._store, root = fs.FileSystem.from_uri(uri)
-        self._root = PurePosixPath(root)
-
-    def exists(self) -> bool:
-        with self._reaching(UserError):
-            return bool(self._names())
-
-    def download(self, folder: Path) -> None:
-        from pyarrow import fs
-
-        with self._reaching(UserError):
-            for name in self._names():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                fs.copy_files(str(self._root / name), str((folder / name).absolute()), source_filesystem=self._store)
-                self._uploaded[name] = _stamp(folder / name)
-
-    def upload(self, folder: Path) -> None:
-        """Uploads what has changed, in an order that can be resumed from any moment: checkpoints after the logs that
-        they cover, a model's config.json after its weights, and deletions last."""
-        from pyarrow import fs
-
-        files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("[!.]*") if path.is_file()}
-        with self._reaching(RunError, f" The results so far are in {folder}."):
-            for name in sorted(files, key=lambda name: "checkpoints/" in name or name.endswith("/config.json")):
-                if self._uploaded.get(name) != (stamp := _stamp(files[name])):
-                    target = self._root / name
-                    partial = str(target.with_name(f".{target.name}.partial"))
-                    self._store.create_dir(str(target.parent))
-                    fs.copy_files(str(files[name].absolute()), partial, destination_filesystem=self._store)
-                    self._store.move(partial, str(target))
-                    self._uploaded[name] = stamp
-            for name in self._uploaded.keys() - files.keys():
-                self._store.delete_file(str(self._root / name))
-                del self._uploaded[name]
-
-    def _names(self) -> list[str]:
-        from pyarrow import fs
-
-        entries = self._store.get_file_info(fs.FileSelector(str(self._root), allow_not_found=True, recursive=True))
-        paths = (PurePosixPath(entry.path).relative_to(self._root) for entry in entries if entry.is_file)
-        return [str(path) for path in paths if not any(part.startswith(".") for part in path.parts)]
-
-    @contextmanager
-    def _reaching(self, failure: type[Exception], advice: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError, NotImplementedError) as error:
-            raise failure(f"Cannot use {self.uri}. {one_line(error)}{advice}") from None
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_mtime_ns, status.st_size
+def _entries(folder: Path) -> set[str]:
+    return {path.name for path in folder.glob("*") if not path.match(".*.partial")}

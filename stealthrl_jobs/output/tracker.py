@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ class RunTracker:
         self._max_steps = max_steps
         self._recent_ends = deque([time.monotonic()], maxlen=11)
         # TensorBoard drops what an earlier file has from `purge_step` on, as the run's logs are cut there.
-        self._events = SummaryWriter(str(folder.absolute()), purge_step=first_step, flush_secs=10)
+        self._open_events = partial(SummaryWriter, str(folder.absolute()), purge_step=first_step, flush_secs=10)
+        self._events: Any = None  # Opened with the first figure, so that a failed start adds no file.
 
     def step(self, metrics: Mapping[str, float], best_sample: Row) -> None:
         self._add_events("train", metrics)
@@ -46,9 +48,11 @@ class RunTracker:
             self._recent_ends[0] = time.monotonic()
 
     def close(self) -> None:
-        self._events.close()
+        if self._events:
+            self._events.close()
 
     def _add_events(self, section: str, row: Mapping[str, Any]) -> None:
+        self._events = self._events or self._open_events()
         for name, value in row.items():
             if name != "step" and isinstance(value, int | float):
                 self._events.add_scalar(f"{section}/{name}", value, row["step"])

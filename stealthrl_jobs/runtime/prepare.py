@@ -1,19 +1,21 @@
 """What every command does before its work, in one order: check, plan, pin, download, and claim its folder."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import Literal
 
 from stealthrl.cache import CachedBackend
 from stealthrl.config import Config, dump_config
 from stealthrl.errors import UserError
-from stealthrl.files import write_atomically
 from stealthrl.messages import say
 from stealthrl.models.hardware import gpus
 from stealthrl.models.hub import ModelRef, fetch, pin
 from stealthrl.scoring.specs import check_spec
+from stealthrl.scoring.user_code import load_callable
 from stealthrl.stages import Stage
+from stealthrl.usage import Usage
 from stealthrl_jobs.output.destination import Destination
 from stealthrl_jobs.process import Site, in_job
 from stealthrl_jobs.runtime.local_backend import LocalBackend
@@ -37,6 +39,16 @@ class Runtime:
     def check(self) -> None:
         for plan in self.plans:
             plan.check(self._warnings_shown)
+
+    def usage(self, command: str) -> Usage:
+        return Usage(command, self._stages, on_ray=self.site != "local")
+
+    def import_functions(self) -> None:
+        """Imports the user's functions, for a command that only checks. A cluster's head may lack what they need."""
+        targets = [spec.target for stage in self._stages for spec in stage.scorers if spec.target]
+        with redirect_stdout(sys.stderr):
+            for target in targets if self.site != "cluster" else ():
+                load_callable(target)
 
     def fetch_models(self) -> None:
         """Pins each model's revision and downloads it. On a cluster each host downloads what it needs by itself."""
@@ -72,13 +84,13 @@ class Runtime:
                 yield CachedBackend(backend, None, config.seed)
             return
         with destination.claimed():
-            cached = CachedBackend(own := self.backend(destination), destination, config.seed)
-            write_atomically(destination.folder / "config.yaml", dump_config(config).encode())
+            cached = None
             try:
-                with own:
-                    yield cached
+                with destination.configured(dump_config(config)), self.backend(destination) as backend:
+                    yield (cached := CachedBackend(backend, destination, config.seed))
+                    cached.say_what_was_reused()
             except BaseException:
-                if cached.has_results or any(destination.folder.rglob("checkpoints/*.zip")):
+                if (cached and cached.has_results) or any(destination.folder.rglob("checkpoints/*.zip")):
                     say(f"The work so far is kept. {destination.how_to_resume}")
                 else:
                     destination.abandon()
@@ -87,9 +99,12 @@ class Runtime:
             destination.publish()
 
 
-def prepare(stages: Sequence[Stage], backend: BackendName | None) -> Runtime:
-    """Checks that the stages can run, and fetches their models."""
+def prepare(
+    command: str, given: tuple[str | None, Sequence[str]], stages: Sequence[Stage], backend: BackendName | None
+) -> Runtime:
+    """Checks that the stages can run, and fetches their models. `given` is the command's --config and --set."""
     runtime = Runtime(stages, backend)
+    runtime.usage(command).name_ignored(*given)
     runtime.check()
     runtime.fetch_models()
     return runtime

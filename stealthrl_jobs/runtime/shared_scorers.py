@@ -24,7 +24,7 @@ from stealthrl_jobs.runtime.ray_backend import services_of
 
 
 def up(config: Config) -> None:
-    runtime = prepare([reward_stage(config)], "ray")
+    runtime = prepare("serve up", (None, ()), [reward_stage(config)], "ray")
     services = services_of(runtime.plans[0], reward_scorers(runtime.pinned(config)))
     with leased(services, job_id()) as managers:
         # A scorer that fails to start must not outlive this job.

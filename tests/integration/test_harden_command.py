@@ -58,8 +58,9 @@ def test_it_goes_on_where_it_stopped(repair):
     assert "Training a policy" not in repair.said and ", after step " in repair.said
     steps = [row["step"] for row in rows((repair.out / "tuning/after/metrics.jsonl").read_text())]
     assert steps == list(range(1, len(steps) + 1))
-    caught = json.loads((repair.out / "results.json").read_text())["repair"]["comparison"][0]
-    assert caught["before"] < 0.5 < caught["after"]
+    found = json.loads((repair.out / "results.json").read_text())
+    before, after = (each["auroc"] for each in found["results"] if each["method"] == "none")
+    assert before < 0.9 < after and "takes 20 human texts" in found["repair"]["finding"][0]
     assert "held-out documents" in (repair.out / "detector/README.md").read_text()
 
 

@@ -24,8 +24,12 @@ def read(path):
     return rows(path.read_text()) if path.suffix == ".jsonl" else json.loads(path.read_text())
 
 
-PROSE = ("finding", "notes", "caveats", "warnings", "measure", "symptoms")
-PROSE += tuple(f"{key}_reason" for key in read(RELEASES[0] / "evaluation/results.json")["results"][0])
+PROSE = ("finding", "notes", "caveats", "warnings", "measure", "symptoms", "scale")
+FIRST_RESULT = read(RELEASES[0] / "evaluation/results.json")["results"][0]
+PROSE += tuple(f"{key}_reason" for key in FIRST_RESULT)
+# The stored evaluations set thresholds on too few rows to give any figure at a target now.
+AT_A_TARGET = ("thresholds", "comparison", "detector_pairs")
+AT_A_TARGET += tuple(key for key, value in FIRST_RESULT.items() if isinstance(value, dict))
 
 
 def test_a_run_goes_on_from_its_checkpoint(stored):
@@ -39,9 +43,10 @@ def test_a_run_goes_on_from_its_checkpoint(stored):
 
 def test_a_runs_rewards_are_explained_as_it_stored_them(stored):
     explained = rows(stealthrl(stored, "reward run/samples.jsonl --run run").stdout)
-    assert_holds(
-        explained, [{key: row[key] for key in ("reward", "terms")} for row in read(stored / "run/samples.jsonl")]
-    )
+    then = [{key: row[key] for key in ("reward", "terms")} for row in read(stored / "run/samples.jsonl")]
+    for terms in (row["terms"] for row in then if row["terms"]["gate/entailment"] == 0):
+        del terms["gate/facts"]  # It was stored even if they had not been read.
+    assert_holds(explained, then)
 
 
 @pytest.mark.parametrize("options", ["--resume --out evaluation", "--out again"])
@@ -51,7 +56,7 @@ def test_an_evaluation_gives_its_figures_from_kept_work_and_afresh(stored, optio
     said = stealthrl(stored, f"evaluate --data test.jsonl --run run {options}").stderr
     assert ("Rewriting" in said, "Scoring" in said) == ("again" in options,) * 2
     out = stored / options.split()[-1]
-    assert_holds(read(out / "results.json"), results, but=PROSE)
+    assert_holds(read(out / "results.json"), results, but=PROSE + AT_A_TARGET)
     assert_holds(read(out / "samples.jsonl"), samples)
 
 
@@ -70,7 +75,7 @@ def test_a_repair_is_resumed_without_new_work_and_its_detector_is_used(stored):
     repeated = "harden --detector hf:models/classifier --data train.jsonl --run run --out repair --resume"
     said = stealthrl(stored, repeated).stderr
     assert not any(work in said for work in ("Rewriting", "Scoring", "Fine-tuning"))
-    assert_holds([read(stored / "repair" / name) for name in names], before, but=PROSE)
+    assert_holds([read(stored / "repair" / name) for name in names], before, but=PROSE + AT_A_TARGET)
 
     arguments = ("score", "repair/held_back.jsonl", "--detector", "hf:repair/detector")
     scored = Command(

@@ -128,10 +128,29 @@ def test_a_mistake_raises_the_projects_own_error(call, message):
         call()
 
 
-@pytest.mark.parametrize("reply", [0.5, None, [None], [[0.2, 0.8]], [{"score": 0.5}], {0: 0.5}, ["high"]])
+@pytest.mark.parametrize(
+    "reply",
+    [0.5, None, [None], [[0.2, 0.8]], [{"score": 0.5}], {0: 0.5}, {0.5}, ["0.5"], "1", pandas.DataFrame([[0.5]])],
+    ids=str,
+)
 def test_a_reply_that_is_no_number_for_each_text_is_refused(reply):
-    with pytest.raises(RunError, match="it must return a number for each text, and returned"):
+    with pytest.raises(RunError, match="it must return a list with a number for each text, and returned"):
         stealthrl.score(tiny.TEXTS[:1], lambda texts: reply)
+
+
+@pytest.mark.parametrize(
+    "form", [tuple, np.array, pandas.Series, lambda s: torch.tensor(s, requires_grad=True)[:, None]]
+)
+def test_scores_may_come_in_any_ordered_form(form):
+    assert stealthrl.score(tiny.TEXTS[:2], lambda texts: form([0.5] * len(texts))) == [0.5, 0.5]
+
+
+def test_a_function_that_sorts_its_texts_gets_them_one_by_one():
+    def sorts(texts):
+        texts.sort(key=len, reverse=True)
+        return list(map(len, texts))
+
+    assert stealthrl.score(tiny.TEXTS[:5], sorts) == list(map(len, tiny.TEXTS[:5]))
 
 
 def test_resuming_without_the_data_never_replaces_its_results_with_the_samples(tmp_path):

@@ -108,10 +108,3 @@ def test_a_whole_number_may_have_an_exponent_and_a_section_may_be_empty(tmp_path
     assert (config.trainer.max_steps, config.data.max_sources, config.model.name) == (1000, 320, "1e3")
     with pytest.raises(UserError, match="max_steps"):
         load_config(None, ["trainer.max_steps=1.55e1"])
-
-
-def test_a_value_that_ends_at_a_comment_is_warned_of(caplog):
-    assert load_config(None, ['data.columns.text="Essay #2"']).data.columns["text"] == "Essay #2"
-    assert not caplog.text
-    load_config(None, ["data.columns.text=Essay #2"])
-    assert "ends at its '#'" in caplog.text

@@ -10,6 +10,7 @@ from statistics import mean
 import pytest
 import torch
 import transformers
+from tokenizers.processors import TemplateProcessing
 
 from reward_serving.scorers.scorer import Scorer
 from reward_serving.scorers.zero_shot import STATISTICS
@@ -160,3 +161,14 @@ def test_a_stand_in_for_published_weights_has_ai_first(tmp_path, monkeypatch, na
 def test_other_weights_under_a_built_in_name_must_say_their_ai_label(tmp_path):
     with pytest.raises(UserError, match="Say which means AI"):
         detector(f"{{name: radar, model: {tiny.encoder(tmp_path, ['LABEL_0', 'LABEL_1'])}}}")
+
+
+def test_a_models_start_token_opens_every_window(tmp_path):
+    folder, tokenizer = tiny.language_model(tmp_path, max_position_embeddings=128), tiny.tokenizer()
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing("<s> $A", special_tokens=[("<s>", tiny.START)])
+    tokenizer.save_pretrained(folder)
+    ids = tiny.tokenizer().encode(text := tiny.TEXTS[0][:300])
+    assert 127 < len(ids) <= 254
+    halves = [next_token_logprobs(folder, [tiny.START, *half]) for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :])]
+    expected = sum(logprobs.gather(1, own[:, None]).sum().item() for logprobs, own in halves) / len(ids)
+    assert measure(detector(f"{{name: likelihood, model: '{folder}'}}"), [text]) == pytest.approx([expected], abs=1e-4)

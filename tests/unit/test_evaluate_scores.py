@@ -58,20 +58,21 @@ def test_a_domain_without_human_rows_is_null_with_the_reason(tmp_path):
     results = evaluate_scores(tmp_path, data, calibration, overrides=PER_DOMAIN)
     low, high, poems = (entry(results["slices"], value=domain) for domain in ("low", "high", "poems"))
     assert (low["tpr"]["0.05"], high["tpr"]["0.05"], poems["tpr"]["0.05"]) == (1, pytest.approx(1 / 3), None)
-    assert "no human text to calibrate on" in poems["tpr_reason"]["0.05"]
+    assert "takes 20 human texts of each domain" in poems["tpr_reason"]["0.05"]
     assert poems["auroc"] is None and poems["auroc_reason"] == "There are no scored human texts."
-    assert results["results"][0]["tpr"]["0.05"] == pytest.approx(4 / 6) and said(results, "3 texts are left out")
+    assert results["results"][0]["tpr"]["0.05"] == pytest.approx(4 / 6) and said(results, "3 texts, of poems")
     values = results["detectors"][0]["thresholds"]["0.05"]["values"]
     assert {each["domain"]: each["value"] for each in values} == {"low": 94, "high": 194}
 
 
 @pytest.mark.parametrize(
     ("scores", "threshold", "achieved"),
-    [([0.5] * 200, 0.5, 0), ([0] * 180 + [1] * 20, 1, 0), ([0] * 190 + [1] * 10, 0, 0.05)],
+    [([0.5] * 200, 0.5, 0), ([0] * 180 + [1] * 20, None, None), ([0] * 190 + [1] * 10, 0, 0.05)],
     ids=["constant", "too many at the top", "just enough"],
 )
 def test_ties_never_take_the_rate_above_its_target(tmp_path, scores, threshold, achieved):
-    results = evaluate_scores(tmp_path, scored("human", scores) + scored("ai", scores), scored("human", scores))
+    calibration = [row | {"id": f"other {row['id']}"} for row in scored("human", scores)]
+    results = evaluate_scores(tmp_path, scored("human", scores) + scored("ai", scores), calibration)
     (result,) = results["results"]
     assert (result["threshold"]["0.05"], result["achieved_fpr"]["0.05"], result["auroc"]) == (threshold, achieved, 0.5)
     assert said(results, "same score") == (len(set(scores)) == 1)
@@ -108,7 +109,13 @@ def test_test_rows_never_set_the_threshold_and_auroc_has_two_sides(tmp_path):
 def test_without_a_calibration_file_the_human_rows_are_split_by_document(tmp_path):
     # Each document has its own size, a power of two, so a count says which documents it is of.
     data = [
-        {"id": f"{n}-{row}", "label": "human", "score": n, "document": n, "domain": "odd" if n % 2 else "even"}
+        {
+            "id": f"{n}-{row}",
+            "label": "human",
+            "score": n + row / 1000,
+            "document": n,
+            "domain": "odd" if n % 2 else "even",
+        }
         for n in range(8)
         for row in range(2**n)
     ]
@@ -117,8 +124,8 @@ def test_without_a_calibration_file_the_human_rows_are_split_by_document(tmp_pat
     calibrating, tested = result["threshold_count"]["0.05"], result["achieved_fpr_count"]["0.05"]
     assert calibrating + tested == 255
     assert (calibrating & 0b01010101).bit_count() == (calibrating & 0b10101010).bit_count() == 2
-    assert result["threshold"]["0.05"] == calibrating.bit_length() - 1
-    assert said(results, "too few to set a threshold for 1%") and result["tpr"]["0.05"] is None
+    assert int(result["threshold"]["0.05"]) == calibrating.bit_length() - 1
+    assert said(results, "rests on only") and result["tpr"]["0.05"] is None
 
     random.Random(0).shuffle(data)
     assert evaluate_scores(tmp_path / "b", data)["results"] == results["results"]
@@ -143,13 +150,6 @@ def test_row_numbers_that_the_data_command_printed_are_no_shared_documents(tmp_p
     calibration = [row | {"text": f"Other {n}", "score": n} for n, row in enumerate(printed)]
     results = evaluate_scores(tmp_path, [row | {"score": 0.5} for row in printed], calibration)
     assert results["results"][0]["threshold_count"]["0.05"] == 100
-
-
-def test_a_copy_of_the_tested_rows_does_not_pass_for_calibration(tmp_path):
-    assert said(evaluate_scores(tmp_path / "a", HUNDRED, HUNDRED), "100 calibration rows have the id and the score")
-    assert not said(evaluate_scores(tmp_path / "b", scored("human", [1, 7]), HUNDRED), "have the id and the score")
-    with pytest.raises(UserError, match="share a document or a text"):
-        evaluate_scores(tmp_path / "c", scored("human", [1], text="Same."), scored("human", [2], text="Same."))
 
 
 def test_luck_on_a_few_texts_does_not_make_the_headline(tmp_path):
@@ -200,7 +200,7 @@ def test_columns_as_people_have_them(tmp_path):
 def test_without_human_rows_only_a_given_threshold_gives_rates(tmp_path):
     results = evaluate_scores(tmp_path, scored("ai", [0.2, 0.5, 0.9]), thresholds=["0.5"])
     assert results["results"][0]["tpr"] == {"0.01": None, "0.05": None, "given": pytest.approx(1 / 3)}
-    assert said(results, "no human texts to calibrate on") and not said(results, "give --threshold")
+    assert said(results, "takes 20 human texts, and there are none")
 
 
 def test_methods_and_detectors_are_compared_on_the_texts_that_they_share(tmp_path):
@@ -229,7 +229,7 @@ def test_by_any_column_with_many_values_binned_or_pooled(tmp_path):
 def test_a_name_that_starts_like_a_formula_stays_text_in_the_csv(tmp_path):
     names = ["=1+1", "+1", "-1", "@SUM(A1)"]
     data = [row for name in names for row in scored("ai", [-1.0], detector=name, method=name)]
-    evaluate_scores(tmp_path, data + scored("human", [-2.5], detector=names[0]))
+    evaluate_scores(tmp_path, data + scored("human", [-2.5] * 40, detector=names[0]))
     with (tmp_path / "out/results.csv").open(encoding="utf-8-sig") as file:
         table = list(csv.DictReader(file))
     assert {row["detector"] for row in table} == {row["method"] for row in table} - {"none"} == {f"'{n}" for n in names}

@@ -7,12 +7,12 @@ import pytest
 
 from stealthrl.cache import ResultCache
 from stealthrl.config import DataConfig, DetectorConfig, load_config
-from stealthrl.data.documents import count_overlap
+from stealthrl.data.documents import overlapping
 from stealthrl.data.reader import HELD_OUT_SAMPLE, SAMPLE, read_records
 from stealthrl.errors import UserError
-from stealthrl.evaluation.inputs import read_inputs
+from stealthrl.evaluation.inputs import inputs_of, read_inputs
 from stealthrl.evaluation.plan import EvaluationPlan
-from stealthrl.evaluation.scorecard import parse_thresholds, takes_probability
+from stealthrl.evaluation.thresholds import parse_thresholds, takes_probability
 from stealthrl.models.hub import pin
 from stealthrl.records import Record
 from stealthrl.rewriting import Policy
@@ -42,7 +42,8 @@ def new_run(tmp_path, policy):
 
 def plan_of(made_elsewhere=(), runs=(), methods=(), config=None, overrides=(), detectors=()):
     plan = EvaluationPlan(run_folders(runs), config, overrides, detectors)
-    plan.choose_methods(methods, made_elsewhere)
+    source = Record("1", "A", "ai", columns={"id": 1})
+    plan.choose_methods(methods, inputs_of([source], [], None, [(name, source) for name in made_elsewhere]))
     return plan
 
 
@@ -126,8 +127,8 @@ def test_overlap_is_found_by_text_run_of_words_or_document():
         Record("c", "Unlike it.", columns={"document": "d"}),
         Record("1", " ".join(words[:11])),
     ]
-    assert [count_overlap([record], trained) for record in tested] == [1, 1, 1, 0]
-    assert count_overlap(read_records(HELD_OUT_SAMPLE), read_records(SAMPLE)) == 0
+    assert overlapping(tested, trained) == {0, 1, 2}
+    assert overlapping(read_records(HELD_OUT_SAMPLE), read_records(SAMPLE)) == set()
 
 
 DATA = [
@@ -139,7 +140,7 @@ DATA = [
 
 def inputs(tmp_path, data=DATA, rewrites=None, calibration=None):
     files = [write(tmp_path / "theirs.jsonl", rewrites)] if rewrites else []
-    calibration = calibration and write(tmp_path / "calibration.jsonl", calibration)
+    calibration = [write(tmp_path / "calibration.jsonl", calibration)] if calibration else []
     return read_inputs([write(tmp_path / "data.jsonl", data)], calibration, files, [], DataConfig())
 
 
@@ -150,8 +151,7 @@ def test_rewrites_from_elsewhere_find_their_sources(tmp_path):
     packed = tmp_path / "packed.jsonl.gz"
     packed.write_bytes(gzip.compress(b'{"id": 1, "text": "A"}'))
     assert (
-        list(read_inputs([str(tmp_path / "data.jsonl")], None, [str(packed)], [], DataConfig()).rewrites)[-1]
-        == "packed"
+        list(read_inputs([str(tmp_path / "data.jsonl")], [], [str(packed)], [], DataConfig()).rewrites)[-1] == "packed"
     )
     of_a_corpus = [row | {"source": "reddit"} for row in (*DATA, {"id": 2, "text": "E", "method": "m"})]
     assert inputs(tmp_path, of_a_corpus).rewrites == {"m": {2: "E"}}

@@ -149,3 +149,7 @@ def test_a_blemish_counts_unless_the_source_has_it(blemish, text):
 @pytest.mark.parametrize(("cell", "step"), [(3, 3), ("3", 3), (3.0, 3), ("final", None), (None, None)])
 def test_a_row_to_explain_gives_its_step(cell, step):
     assert sample_of({"source": SOURCE, "text": REWRITE, "step": cell}, Place(1, "")).step == step
+
+
+def test_facts_that_were_never_read_have_no_figure():
+    assert "gate/facts" in reward().terms and "gate/facts" not in reward(entailment=0.4).terms

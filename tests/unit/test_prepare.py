@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from stealthrl.config.data import PrepareConfig
-from stealthrl.data.documents import count_overlap
+from stealthrl.data.documents import overlapping
 from stealthrl.data.preparation import Preparation, passages_of
 from stealthrl.errors import UserError
 from stealthrl.records import Record
@@ -74,7 +74,7 @@ def test_length_tells_neither_label_nor_group():
 def test_sets_share_nothing_and_a_document_keeps_its_set():
     copies = [Record("c", f"{prose(row.text, [9])} {row.text}", "ai") for row in ROWS[-200:]]
     sets = prepared([*ROWS, *copies], match_lengths=False).sets
-    assert not any(count_overlap(one, other) for one, other in combinations(sets.values(), 2))
+    assert not any(overlapping(one, other) for one, other in combinations(sets.values(), 2))
     assert {row.label for row in sets["calibration"]} == {"human"}
     fewer = prepared(ROWS[:400], match_lengths=False).sets
     assert all(rows and set(rows) <= set(sets[name]) for name, rows in fewer.items())
@@ -113,7 +113,7 @@ def test_sets_from_other_files_share_no_document_for_having_the_same_row_numbers
         prepared([replace(row, columns={"id": row.id}) for row in rows], match_lengths=False).sets["train"]
         for rows in (ROWS[:20], ROWS[400:420])
     )
-    assert first and not count_overlap(first, second)
+    assert first and not overlapping(first, second)
 
 
 def test_a_documents_number_may_be_written_as_a_fraction():

@@ -77,6 +77,7 @@ def test_score_prints_data_alone_and_starts_no_ray(tmp_path, classifier):
     long, short = rows(Command("score", path, *detectors, program=WITHOUT_RAY).finish().stdout)
     assert long["id"] == "long" and long["scores"][own] == len(tiny.TEXTS[0]) / 100
     assert all(isinstance(long["scores"][name], float) for name in names)
+    assert short.pop("reasons")[own] == "It is too short: 2 words, where min_words is 10."
     assert short == {"id": "2", "scores": dict.fromkeys([own, *names])}
 
 

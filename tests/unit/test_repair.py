@@ -26,7 +26,7 @@ from stealthrl.hardening.tuning import FineTuneSchedule, TuningFolder, group_wei
 from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef
 from stealthrl.records import Example, Pair, Record
 from stealthrl.scoring.specs import ai_signs, detector_spec
-from stealthrl.scoring.thresholds import calibrate, shipped_thresholds
+from stealthrl.scoring.thresholds import shipped_thresholds
 from tests import tiny
 from tests.local_parts import flat_gradient
 
@@ -245,11 +245,11 @@ def test_thresholds_are_given_as_probabilities_too_and_for_the_worst_group(tmp_p
     (tmp_path / THRESHOLDS_FILE).write_text(json.dumps(found))
     write_card(tmp_path, Provenance(ModelRef("gpt2", "abc"), ["data.jsonl"], [], rows, found, CONFIG))
     assert ModelRef(str(tmp_path)).pinned().revision == revision
-    assert calibrate(detector, 0.05).threshold == 0.94
+    assert shipped_thresholds(detector, CONFIG).thresholds[0.05] == 0.94
     for damaged in ("[", "[]", json.dumps(found | {"format": 2})):
         (tmp_path / THRESHOLDS_FILE).write_text(damaged)
         with pytest.raises(UserError, match=THRESHOLDS_FILE):
-            shipped_thresholds(detector)
+            shipped_thresholds(detector, CONFIG)
 
 
 @given(st.sampled_from(tiny.TEXTS), st.integers(0, 99))

@@ -149,7 +149,7 @@ SOURCES = [Record("1", "source", group="esl" if group else "native") for group i
 
 def rewards_of(config, sources, scores):
     samples = [Sample(source, "text", own) for source, own in zip(sources, scores, strict=True)]
-    return step_rewards(config, samples, default_calibration(config))
+    return step_rewards(config, samples, default_calibration(config, []))
 
 
 def raw_scores(d, s, q):

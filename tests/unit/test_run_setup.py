@@ -38,10 +38,11 @@ def test_the_threshold_is_the_lowest_that_keeps_to_the_target(scores, threshold)
 
 def test_too_few_rows_fall_back_to_shipped_figures_or_to_zero_with_a_warning():
     config = load_config(None, [f"reward.detectors=[{OWN.name}, {CLASSIFIER.name}]"])
-    shipped, assumed = (calibrate(each, 0.05, [50.0] * 19) for each in (CLASSIFIER, OWN))
+    assumed, shipped = default_calibration(config, []).values()
+    assert calibrate(OWN, 0.05, [50.0] * 19) is None
     assert (shipped.origin, shipped.threshold) == ("shipped", CLASSIFIER.shipped.thresholds[0.05])
     assert (assumed.origin, assumed.threshold) == ("assumed", 0)
-    (warning,) = calibration_warnings(config, default_calibration(config))
+    (warning,) = calibration_warnings(config, default_calibration(config, []))
     assert OWN.name in warning and "log-odds 0" in warning
 
 
@@ -55,7 +56,7 @@ def test_the_units_of_a_statistic_do_not_matter():
 
 
 def test_extreme_scores_do_not_overflow():
-    calibrated = calibrate(OWN, 0.05)
+    calibrated = calibrate(OWN, 0.05, [0] * 20)
     assert [evasion(OWN, score, calibrated, 2) for score in (-1e9, 0, 1e9)] == [1, 0.5, 0]
 
 

@@ -40,12 +40,16 @@ def plain_threshold(scores, target):
 
 @given(SCORES, SCORES)
 def test_auroc_and_tpr_are_scikit_learns(human, ai):
+    human = human * 100  # Enough for either target.
     (result,) = analyse(human, human, ai).results
     labels, scores = [0] * len(human) + [1] * len(ai), human + ai
     assert result["auroc"].value == pytest.approx(roc_auc_score(labels, scores))
     assert result["auroc_two_sided"].value == pytest.approx(max(result["auroc"].value, 1 - result["auroc"].value))
     fprs, tprs, _ = roc_curve(labels, scores, drop_intermediate=False)
     for target in (0.01, 0.05):
+        if result["threshold"][str(target)].value is None:
+            assert tprs[fprs <= target].max() == fprs[fprs <= target].max() == 0
+            continue
         assert result["tpr"][str(target)].value == pytest.approx(tprs[fprs <= target].max())
         assert result["achieved_fpr"][str(target)].value == pytest.approx(fprs[fprs <= target].max())
 
@@ -53,6 +57,7 @@ def test_auroc_and_tpr_are_scikit_learns(human, ai):
 @given(SCORES, SCORES, st.lists(st.tuples(st.integers(-8, 8), st.integers(-8, 8), st.booleans()), min_size=1))
 def test_rates_follow_their_definitions(calibration, human, triples):
     original, rewritten, faithful = np.array(triples, dtype=float).T
+    calibration, human = calibration * 20, [*human, 1e9]  # Enough rows, and a score that any threshold flags.
     _, result = analyse(calibration, human, original, rewritten, faithful).results
     threshold = plain_threshold(calibration, 0.05)
     evaded = [after <= threshold and kept for before, after, kept in triples if before > threshold]
@@ -130,7 +135,7 @@ def test_a_difference_is_paired():
 
 def test_a_dozen_texts_are_never_certain():
     scores = np.arange(12.0)
-    analysis = analyse(scores, scores, scores + 100, scores + 100, np.ones(12))
+    analysis = analyse(np.arange(20.0), scores, scores + 100, scores + 100, np.ones(12))
     result, (difference,) = analysis.results[1], analysis.differences
     assert result["tpr"]["0.05"].interval == pytest.approx((0.7575, 1), abs=1e-4)
     assert result["faithful_evasion"]["0.05"].interval == pytest.approx((0, 0.2425), abs=1e-4)

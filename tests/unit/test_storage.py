@@ -99,11 +99,11 @@ def test_a_model_folder_that_changed_is_refused(tmp_path, policy):
 
 
 def test_two_commands_never_share_a_folder(tmp_path):
-    first, second = Destination(str(tmp_path), resume=False), Destination(str(tmp_path), resume=False)
+    first, second = Destination("train", str(tmp_path), resume=False), Destination("train", str(tmp_path), resume=False)
     with first.claimed():
         with pytest.raises(UserError, match="Another command"), second.claimed():
             pass
-        (tmp_path / "config.yaml").touch()
+        (tmp_path / "sources.jsonl").touch()
     with pytest.raises(UserError, match="already exists"), second.claimed():
         pass
 
@@ -111,9 +111,9 @@ def test_two_commands_never_share_a_folder(tmp_path):
 def test_results_at_a_uri_are_mirrored_and_resumed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     uri = (tmp_path / "store/run").as_uri()
-    destination = Destination(uri, resume=False)
+    destination = Destination("train", uri, resume=False)
     with destination.claimed():
-        with pytest.raises(UserError, match="Another command"), Destination(uri, resume=False).claimed():
+        with pytest.raises(UserError, match="Another command"), Destination("train", uri, resume=False).claimed():
             pass
         folder = RunFolder(destination.folder)
         folder.write_inputs(CONFIG, SOURCES)
@@ -125,14 +125,14 @@ def test_results_at_a_uri_are_mirrored_and_resumed(tmp_path, monkeypatch):
 
     shutil.rmtree(destination.folder)
     with pytest.raises(UserError, match="already exists"):
-        Destination(uri, resume=False)
-    resumed = RunFolder(Destination(uri, resume=True).folder)
+        Destination("train", uri, resume=False)
+    resumed = RunFolder(Destination("train", uri, resume=True).folder)
     assert (resumed.latest_state(), len(resumed.metric_rows())) == (state(3), 3)
 
 
 def test_a_store_that_is_away_is_caught_up_with(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    destination = Destination((tmp_path / "store/run").as_uri(), resume=False)
+    destination = Destination("train", (tmp_path / "store/run").as_uri(), resume=False)
     with destination.claimed():
         (destination.folder / "config.yaml").write_text("seed: 1")
         (tmp_path / "store").write_text("in the way")
@@ -145,7 +145,7 @@ def test_a_store_that_is_away_is_caught_up_with(tmp_path, monkeypatch, caplog):
 
 def test_a_store_that_is_away_fails_the_command_but_no_run_within_it(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    destination = Destination((tmp_path / "store/sweep").as_uri(), resume=False)
+    destination = Destination("train", (tmp_path / "store/sweep").as_uri(), resume=False)
     with destination.claimed():
         (destination.folder / "config.yaml").write_text("seed: 1")
         (tmp_path / "store").write_text("in the way")
@@ -158,7 +158,7 @@ def test_a_store_that_is_away_fails_the_command_but_no_run_within_it(tmp_path, m
 def test_a_jobs_relative_out_is_a_lasting_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
-    destination = Destination("my run", resume=False)
+    destination = Destination("train", "my run", resume=False)
     assert destination.folder == tmp_path / "stealthrl-runs/my run"
     assert "ray rsync-down" in destination.how_to_fetch()
 

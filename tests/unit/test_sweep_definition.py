@@ -106,7 +106,7 @@ def test_what_would_waste_runs_is_warned_of():
         ("arms: {' ': }", "cannot be ' '"),
         ("arms: {a: , b: {trainer.kl_bet: 1}}", "Arm 'b': Unknown .*trainer.kl_beta"),
         ("arms: {a: {extends: agressive}}", "Did you mean 'aggressive'"),
-        ("arms: {a: &a {lora: *a}}", "Arm 'a': Unknown config key"),
+        ("arms: {a: &a {lora: *a}}", "aliases expand"),
         ("grid: {reward.semantic_min: [0.5, 1]}", "Arm 'semantic_min=1': .*less than 1"),
         ("grid: {lora.rank: []}", "at least 1 item"),
         ("grid: {lora.rank: [1, 1]}", "Two arms would be called 'rank=1'"),

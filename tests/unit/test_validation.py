@@ -71,7 +71,7 @@ def test_the_best_is_a_trained_version():
 
 
 def test_only_a_better_version_replaces_the_best_even_after_a_resume(tmp_path):
-    destination, state, kept = Destination(str(tmp_path), resume=False), None, []
+    destination, state, kept = Destination("train", str(tmp_path), resume=False), None, []
     for step, evasion in enumerate([0.5, 0.2, 0.6], start=1):
         recorder = Recorder(CONFIG, destination, state, started_at=0)
         adapter = Adapter(step, "{}", b"step %d" % step)

@@ -1,0 +1,22 @@
+"""Compares a few stored scores with fresh ones. No hash sees a function's weights, or the server behind it."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+SPOT_CHECKS = 8
+_ROUNDING = 1e-4  # Of the scores' range. Another batch or CPU moves a float32 score by less.
+_LAST_BITS = 1e-6  # Of their size.
+
+
+def spread_over(items: Sequence[Item]) -> list[Item]:
+    """The items to check: the first, the last, and a few at even steps between."""
+    places = {step * (len(items) - 1) // (SPOT_CHECKS - 1) for step in range(SPOT_CHECKS)}
+    return [items[place] for place in sorted(places) if items]
+
+
+def agree(stored: Sequence[float | None], fresh: Sequence[float | None]) -> bool:
+    known = [score for score in stored if score is not None] or [0.0]
+    tolerance = _ROUNDING * (max(known) - min(known)) + _LAST_BITS * max(map(abs, known))
+    pairs = zip(stored, fresh, strict=True)
+    return all(old == new if old is None or new is None else abs(old - new) <= tolerance for old, new in pairs)
