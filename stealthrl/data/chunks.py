@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby
 
 import regex
 
 from stealthrl.config import RolloutConfig
 from stealthrl.records import Record
-from stealthrl.text import sentences
+from stealthrl.text import can_cut_between, count_words, sentences_with_spaces, words_with_spaces
 
 MIN_WORDS = 10  # Detectors do not score less, so a shorter chunk is merged with its neighbour.
 
 _WORDS_PER_TOKEN = 0.7
 _PASSAGE_WORDS = 120  # A max_new_tokens too low for a passage this long asks for short samples, not for chunks.
 # A blank line, or a line that ends with a sentence. Any other line break only wraps the text.
-_PARAGRAPH_END = regex.compile(r"""(?<=\n[ \t\r]*\n|[\p{Sentence_Terminal}:]["'\p{Pf})]*[ \t\r]*\n)""")
+_PARAGRAPH_END = regex.compile(
+    r"""(?<=\n[ \t\r]*\n|[\p{Sentence_Terminal}:]["'\p{Pf})\u300d\u300f\uff09]*[ \t\r]*\n)"""
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def chunks_for(text: str, rollout: RolloutConfig) -> list[Chunk]:
     window = max(window, 2 * MIN_WORDS)
     if rollout.part_words:
         return chunks_of(text, rollout.part_words, max(window, rollout.part_words))
-    if len(text.split()) <= window:
+    if count_words(text) <= window:
         return [Chunk(text)]
     # Half as many words as there is room for tokens, since a rewrite can be longer than its source.
     return chunks_of(text, max(min(new_tokens, rollout.max_prompt_tokens) // 2, 2 * MIN_WORDS), window)
@@ -43,12 +45,12 @@ def chunks_of(text: str, max_words: int, longest_sentence: int | None = None) ->
 
     Only a sentence of more than `longest_sentence` words is cut between words.
     """
-    if len(text.split()) <= max_words:
+    if count_words(text) <= max_words:
         return [Chunk(text)]
     chunks, gap = [], ""
     paragraphs = _paragraphs(text.strip())
     for piece in chain.from_iterable(_pieces(each, max_words, longest_sentence) for each in paragraphs):
-        if len(piece.split()) >= MIN_WORDS:
+        if count_words(piece) >= MIN_WORDS:
             chunks.append(Chunk(piece.strip(), gap + piece[: len(piece) - len(piece.lstrip())]))
             gap = piece[len(piece.rstrip()) :]
         else:
@@ -70,41 +72,32 @@ def split_record(source: Record, rollout: RolloutConfig) -> list[Record]:
 
 def _paragraphs(text: str) -> Iterator[str]:
     """Splits a text into paragraphs. Consecutive short ones, as in a dialogue, count as one."""
-    for is_short, run in groupby(_PARAGRAPH_END.split(text), lambda each: len(each.split()) < MIN_WORDS):
+    for is_short, run in groupby(_PARAGRAPH_END.split(text), lambda each: count_words(each) < MIN_WORDS):
         paragraphs = list(run)
         yield from ["".join(paragraphs)] if is_short else paragraphs
 
 
 def _pieces(paragraph: str, max_words: int, longest_sentence: int | None) -> list[str]:
     """Packs a paragraph's sentences into pieces of about `max_words`, which concatenate to the paragraph."""
-    pieces: list[str] = []
-    for sentence in chain.from_iterable(_cut(each, max_words, longest_sentence) for each in with_spaces(paragraph)):
-        if pieces and _should_merge(pieces[-1], sentence, max_words):
-            pieces[-1] += sentence
-        else:
-            pieces.append(sentence)
-    if len(pieces) > 1 and len(pieces[-1].split()) < MIN_WORDS:
+    packed: list[list[str]] = []
+    count = 0  # The words of the last piece.
+    for whole in sentences_with_spaces(paragraph):
+        for sentence in _cut(whole, max_words, longest_sentence):
+            more = count_words(sentence)
+            if packed and not can_cut_between(packed[-1][-1], sentence):
+                more -= 1  # Its first word continues the piece's last.
+            elif not packed or (count >= MIN_WORDS and count + more > max_words):
+                packed.append([])
+                count = 0
+            packed[-1].append(sentence)
+            count += more
+    pieces = list(map("".join, packed))
+    if len(pieces) > 1 and count_words(pieces[-1]) < MIN_WORDS:
         pieces[-2:] = ["".join(pieces[-2:])]
     return pieces
 
 
 def _cut(sentence: str, max_words: int, longest: int | None) -> list[str]:
-    if longest is None or len(words := regex.findall(r"\s*\S+\s*", sentence)) <= longest:
+    if longest is None or len(words := words_with_spaces(sentence)) <= longest:
         return [sentence]
     return ["".join(words[start : start + max_words]) for start in range(0, len(words), max_words)]
-
-
-def _should_merge(piece: str, sentence: str, max_words: int) -> bool:
-    count = len(piece.split())
-    return count < MIN_WORDS or count + len(sentence.split()) <= max_words or not piece[-1].isspace()
-
-
-def with_spaces(paragraph: str) -> Iterator[str]:
-    """Splits a paragraph into sentences, each with the white space after it."""
-    line = regex.sub(r"[\r\n]", " ", paragraph)
-    starts, end = [], 0
-    for sentence in sentences(line):
-        if (start := line.find(sentence, end)) >= 0:
-            starts.append(start)
-            end = start + len(sentence)
-    return (paragraph[start:stop] for start, stop in pairwise([0, *starts[1:], len(line)]))

@@ -7,23 +7,27 @@ from itertools import chain
 from statistics import fmean
 from typing import TypeVar
 
-import regex
-
 from stealthrl.config.data import PrepareConfig
 from stealthrl.data.cells import NEEDS_LABEL, cell_key, cell_text, is_original
-from stealthrl.data.chunks import with_spaces
 from stealthrl.data.documents import OVERLAP_WORDS, Documents, ngram_hashes, overlapping
 from stealthrl.errors import UserError
 from stealthrl.hashing import derive_seed, shuffled
 from stealthrl.messages import counted
 from stealthrl.records import Record
-from stealthrl.text import gist
+from stealthrl.text import (
+    can_cut_between,
+    count_words,
+    gist,
+    is_finished,
+    on_one_line,
+    sentences_with_spaces,
+    words_with_spaces,
+)
 
 TRAINING, CALIBRATION, TEST = "train", "calibration", "test"
 
 Item = TypeVar("Item")
 
-_FINISHED = regex.compile(r"""[\p{Sentence_Terminal}\u2026]["'\p{Pf}\p{Pe}]*$""")
 _BIN_WORDS = (1, 4, 12)  # Widths of the length bins. Passages that find no match try the next wider bin.
 _WHOLE_TEXT_COLUMNS = ("id", "score", "detector", "faithful", "strict")
 
@@ -121,28 +125,30 @@ def passages_of(text: str, settings: PrepareConfig) -> Iterator[str]:
     Line breaks are removed, as some data sets have them under one label only.
     """
     words: list[str] = []
-    sentences = list(_sentences(" ".join(text.split()), settings.skip_words))
+    sentences = list(_sentences(on_one_line(text), settings.skip_words))
     for index, sentence in enumerate(sentences):
         words += sentence
         if len(words) > settings.max_words:
             words = list(sentence) if len(sentence) <= settings.max_words else []
-        wanted = settings.min_words + derive_seed(words[:8]) % (settings.max_words - settings.min_words + 1)
+        opening = [word.rstrip() for word in words[:8]]
+        wanted = settings.min_words + derive_seed(opening) % (settings.max_words - settings.min_words + 1)
         can_grow = index + 1 < len(sentences) and len(words) + len(sentences[index + 1]) <= settings.max_words
         if len(words) >= (wanted if can_grow else settings.min_words):
-            yield " ".join(words)
+            yield "".join(words).rstrip()
             words = []
 
 
 def _sentences(line: str, skip_words: int) -> Iterator[list[str]]:
     """Yields the words of each sentence after the first `skip_words`, except for an unfinished last sentence."""
-    pending, seen, total = "", 0, len(line.split())
-    for piece in with_spaces(f"{line} "):
-        if not (pending := pending + piece).endswith(" "):
+    pieces, start, seen = sentences_with_spaces(f"{line} "), 0, 0
+    for end, piece in enumerate(pieces, start=1):
+        if end < len(pieces) and not can_cut_between(piece, pieces[end]):
             continue
-        words, pending = pending.split(), ""
-        is_last = (seen := seen + len(words)) == total
-        if words and seen - len(words) >= skip_words and (not is_last or _FINISHED.search(words[-1])):
+        sentence, start = "".join(pieces[start:end]), end
+        words = words_with_spaces(sentence)
+        if words and seen >= skip_words and (end < len(pieces) or is_finished(sentence)):
             yield words
+        seen += len(words)
 
 
 def matched(passages: Sequence[Record], groups: Sequence[str], has_both_labels: bool) -> list[Record]:
@@ -170,7 +176,7 @@ def _match_by_length(kinds: Sequence[Sequence[Record]]) -> list[tuple[Record, ..
         for index, kind in enumerate(kinds):
             for row in kind:
                 if row not in taken:
-                    bins[len(row.text.split()) // width][index].append(row)
+                    bins[count_words(row.text) // width][index].append(row)
         matches += (match for by_kind in bins.values() for match in zip(*by_kind, strict=False))
     return matches
 
@@ -178,7 +184,7 @@ def _match_by_length(kinds: Sequence[Sequence[Record]]) -> list[tuple[Record, ..
 def describe_set(rows: Sequence[Record]) -> Iterator[str]:
     yield counted(len({row.columns["document"] for row in rows}), "document")
     for kind, count in sorted(Counter(map(_kind, rows)).items()):
-        yield f"{count:,} {kind} of {fmean(len(row.text.split()) for row in rows if _kind(row) == kind):.1f} words"
+        yield f"{count:,} {kind} of {fmean(count_words(row.text) for row in rows if _kind(row) == kind):.1f} words"
 
 
 def _kind(row: Record) -> str:

@@ -14,6 +14,7 @@ from stealthrl.config import load_config
 from stealthrl.data.reader import Reading
 from stealthrl.data.writer import shown_row
 from stealthrl.messages import counted, say
+from stealthrl.text import count_words
 from stealthrl.usage import Usage
 from stealthrl_jobs.cli.options import Commands, ConfigName, File, Many, Settings, call
 
@@ -77,7 +78,7 @@ class _Tally:
     def add(self, row: dict[str, Any]) -> None:
         for key in _COUNTED:
             self._values[key][row[key]] += 1
-        self._lengths[len(row["text"].split())] += 1
+        self._lengths[count_words(row["text"])] += 1
         self._texts.add(hash(row["text"]))
 
     def lines(self) -> Iterator[str]:

@@ -12,6 +12,7 @@ from stealthrl.data.formats.streams import Found
 from stealthrl.data.names import LABEL_FLAGS, MAIN_COLUMNS, ONLY_ONCE, OTHER_COLUMNS, compact
 from stealthrl.errors import UserError
 from stealthrl.messages import counted, warn
+from stealthrl.text import count_words
 
 Cells = Sequence[str]
 Line = tuple[int, Cells | ValueError]
@@ -129,7 +130,7 @@ def is_named(key: str, role: Role, settings: FileConfig) -> bool:
 
 
 def _is_a_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) or cell.endswith(".") or len(cell.split()) > 5
+    return bool(_NUMBER.fullmatch(cell)) or cell.endswith(".") or count_words(cell) > 5
 
 
 def _is_blank_above_a_number(above: Cells, cells: Cells) -> bool:
