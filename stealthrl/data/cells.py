@@ -69,7 +69,16 @@ def text_of(row: ReadOnlyRow, key: str = "text") -> str:
         raise ValueError(f"'{key}' must be a string, not {reprlib.repr(text)}")
     if len(text) > MAX_TEXT_CHARACTERS:
         raise ValueError(LONG_TEXT)
-    return unicodedata.normalize("NFC", text)  # Some systems save an accent apart from its letter.
+    return normalized(text)
+
+
+def normalized(text: str) -> str:
+    """A text as every format gives it. Detectors react to line ends, and to an accent saved apart from its letter."""
+    return unicodedata.normalize("NFC", with_line_feeds(text))
+
+
+def with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def lacks(row: ReadOnlyRow, key: str) -> str:

@@ -12,6 +12,7 @@ from stealthrl.data.cells import NO_VALUE, cell_word, flag
 from stealthrl.data.names import GROUP_FLAGS, GROUP_WORDS, LABEL_FLAGS, LABEL_WORDS, ONLY_ONCE, PAIRS, TEXT, compact
 from stealthrl.data.public_sets import PublicSet, public_set
 from stealthrl.errors import UserError, suggest
+from stealthrl.limits import MAX_COLUMNS, WIDE_ROW
 from stealthrl.messages import warn
 from stealthrl.records import Row
 
@@ -46,6 +47,8 @@ class Columns:
 
     def rows(self, found: Row) -> Iterable[Row]:
         """Converts a file's row to standard rows: one, or several if it pairs human and AI texts."""
+        if len(found) > MAX_COLUMNS:
+            raise ValueError(WIDE_ROW)
         layout = self._layout(tuple(found))
         row = dict(zip(layout.keys, found.values(), strict=True))
         rows = list(layout.public.rows(row)) if layout.public else [row]

@@ -1,4 +1,5 @@
 import json
+import re
 from unicodedata import normalize
 
 import pytest
@@ -48,10 +49,12 @@ def test_an_accent_late_in_a_large_file_survives(tmp_path):
 
 
 @given(texts=st.lists(st.text(), min_size=1, max_size=5))
-def test_any_text_comes_back_with_only_its_accents_composed(tmp_path_factory, texts):
+def test_any_text_comes_back_with_only_its_accents_and_line_ends_normalised(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "any.jsonl"
     path.write_text("".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts), encoding="utf-8")
-    assert [record.text for record in read_records(str(path))] == [normalize("NFC", text) for text in texts]
+    assert [record.text for record in read_records(str(path))] == [
+        normalize("NFC", re.sub("\r\n?", "\n", text)) for text in texts
+    ]
 
 
 @pytest.mark.parametrize(

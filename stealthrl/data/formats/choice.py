@@ -16,12 +16,6 @@ from stealthrl.paths import locate
 _HUB_SET = re.compile(r"hf:(?P<path>[^:@]+)(:(?P<subset>[^:@]+))?(@(?P<split>[^:@]+))?")
 _JSON_LINES = (".jsonl", ".ndjson")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{|\s*\[\s*"')
-_UNSUPPORTED = {
-    b"%PDF-": "a PDF. Save its text as plain text",
-    b"{\\rtf": "rich text. Save it as plain text",
-    b"\xd0\xcf\x11\xe0": "an old or a protected Office file. Save it as xlsx, CSV or plain text",
-    **dict.fromkeys((b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"), "compressed, not with gzip. Unpack it"),
-}
 
 
 def hub_set(name: str) -> dict[str, str] | None:
@@ -34,29 +28,27 @@ def hub_set(name: str) -> dict[str, str] | None:
 def open_sheet(name: str, shown: str, settings: FileConfig) -> Iterator[Sheet]:
     """Opens a file, folder or Hugging Face data set as a stream of rows. Messages call a file `shown`."""
     if hub := hub_set(name):
-        from stealthrl.data.formats.columnar import hub_sheet
+        from stealthrl.data.formats.hub import hub_sheet
 
         yield hub_sheet(name, **hub)
     elif locate(name).is_dir():
         yield folder_sheet(name, locate(name), settings)
     else:
         with opened(shown, locate(name)) as file:
-            binary = _binary_sheet(shown, file, settings)
+            binary = _binary_sheet(shown, file, locate(name).stat().st_size, settings)
             with nullcontext(binary) if binary else _text_sheet(shown, file, settings) as sheet:
                 yield sheet
 
 
-def _binary_sheet(name: str, file: BinaryIO, settings: FileConfig) -> Sheet | None:
+def _binary_sheet(name: str, file: BinaryIO, packed_bytes: int, settings: FileConfig) -> Sheet | None:
     if starts_with(file, b"PAR1"):
         from stealthrl.data.formats.columnar import parquet_sheet
 
-        return parquet_sheet(name, file)
+        return parquet_sheet(name, file, packed_bytes)
     if starts_with(file, b"PK\x03\x04"):
         from stealthrl.data.formats.workbook import workbook_sheet
 
-        return workbook_sheet(name, file, settings)
-    if kind := next((kind for signature, kind in _UNSUPPORTED.items() if starts_with(file, signature)), None):
-        raise UserError(f"{name} is {kind}.")
+        return workbook_sheet(name, file, packed_bytes, settings)
     return None
 
 

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import TextIO
 
@@ -12,7 +13,8 @@ from stealthrl.data.formats import tables
 from stealthrl.data.formats.streams import Sheet, lines_of, start_of
 from stealthrl.data.formats.tables import Cells, Line
 from stealthrl.data.names import GROUP_FLAGS, LABEL_FLAGS, compact
-from stealthrl.limits import MAX_ROW_CHARACTERS
+from stealthrl.errors import UserError
+from stealthrl.limits import LONG_ROW, MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_ROW_SEPARATORS, WIDE_ROW
 from stealthrl.messages import warn
 
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
@@ -31,7 +33,8 @@ def delimited_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
     elif len(header) == 1:
         delimiter = _NO_DELIMITER
     is_padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
-    lines = _lines(text_lines, delimiter, settings, is_padded)
+    parse = partial(_lines, delimiter=delimiter, settings=settings, is_padded=is_padded)
+    lines = _within_limits(name, text_lines, delimiter, parse)
     lines = _warn_of_joined_rows(name, lines) if delimiter == "\t" else lines
     kind = f"a table with {_DELIMITERS.get(delimiter, 'one column')}"
     return Sheet(kind, tables.table_rows(name, lines, settings, has_semicolons=delimiter == ";"))
@@ -50,6 +53,31 @@ def looks_like_a_table(start: str, settings: FileConfig) -> bool:
         return (is_tight and delimiter != "|") or (first == header and known > 1)
     is_even = bool(others) and all(len(cells) == len(first) > 1 for cells in others)
     return is_even and (delimiter == "\t" or all(cell[:1].isalpha() and len(cell) < 50 for cell in first[1:]))
+
+
+def _within_limits(
+    name: str, lines: Iterable[str], delimiter: str, parse: Callable[[Iterable[str]], Iterator[Line]]
+) -> Iterator[Line]:
+    """Parses lines, measuring each row on its way in: `csv` builds a row whole, and it may span any number of lines."""
+    first = characters = separators = 0
+
+    def measured() -> Iterator[str]:
+        nonlocal first, characters, separators
+        for number, line in enumerate(lines, start=1):
+            first = first or number
+            characters += len(line)
+            separators += line.count(delimiter) + 1
+            if characters > MAX_ROW_CHARACTERS or separators > MAX_ROW_SEPARATORS:
+                many = f"the row is over the limit of {MAX_ROW_SEPARATORS:,} delimiters and line ends"
+                hint = " A quotation mark there may never be closed." if number > first else ""
+                raise UserError(f"{name}, line {first}: {LONG_ROW if characters > MAX_ROW_CHARACTERS else many}.{hint}")
+            yield line
+
+    for number, cells in parse(measured()):
+        first = characters = separators = 0
+        if not isinstance(cells, ValueError) and len(cells) > MAX_COLUMNS:
+            raise UserError(f"{name}, line {number}: {WIDE_ROW}.")
+        yield number, cells
 
 
 def _warn_of_joined_rows(name: str, lines: Iterable[Line]) -> Iterator[Line]:

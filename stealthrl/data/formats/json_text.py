@@ -12,12 +12,13 @@ from stealthrl.data.formats.streams import Found, Sheet, lines_of, start_of
 from stealthrl.data.formats.tables import main_names
 from stealthrl.data.names import ONLY_ONCE, compact
 from stealthrl.errors import UserError
-from stealthrl.limits import LONG_ROW, MAX_NESTING, MAX_ROW_CHARACTERS
+from stealthrl.limits import LONG_ROW, MAX_JSON_SEPARATORS, MAX_NESTING, MAX_ROW_CHARACTERS
 from stealthrl.messages import counted, warn
 from stealthrl.records import Row
 
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _TOO_DEEP = f"it is nested over the limit of {MAX_NESTING} levels"
+_MANY_VALUES = f"the row is over the limit of {MAX_JSON_SEPARATORS:,} values"
 
 
 def json_sheet(name: str, file: TextIO, settings: FileConfig, is_named_lines: bool) -> Sheet:
@@ -41,6 +42,8 @@ def json_lines(lines: Iterable[str]) -> Iterator[Found]:
 
 
 def _parsed(line: str) -> Row | ValueError:
+    if _has_too_many_values(line):
+        return ValueError(_MANY_VALUES)
     try:
         row = _DECODER.decode(line)
     except json.JSONDecodeError as error:
@@ -97,10 +100,13 @@ class _Scanner:
         self._at = to
 
     def _read_more(self) -> bool:
+        advice = "If it holds many texts, save them as a list or as JSON Lines"
         if (held := len(self._buffer) - self._at) >= MAX_ROW_CHARACTERS:
-            raise self._error(f"{LONG_ROW}. If it holds many texts, save them as a list or as JSON Lines")
+            raise self._error(f"{LONG_ROW}. {advice}")
         if more := self._file.read(max(held, 2**20)):
             self._buffer, self._at = self._buffer[self._at :] + more, 0
+        if _has_too_many_values(self._buffer):
+            raise self._error(f"{_MANY_VALUES}. {advice}")
         return bool(more)
 
     def _error(self, problem: str) -> UserError:
@@ -109,7 +115,8 @@ class _Scanner:
 
 def _unwrapped(name: str, whole: Row, settings: FileConfig) -> Iterable[Any] | None:
     """Extracts the rows from a file that is one JSON object, as pandas saves tables. None if it is itself a row."""
-    main = [value for key, value in whole.items() if compact(key) in main_names(settings)]
+    names = main_names(settings)
+    main = [value for key, value in whole.items() if compact(key) in names]
     if not whole or any(not isinstance(value, list | dict) for value in main) or "human_answers" in whole:
         return None
     if isinstance(whole.get("columns"), list) and _holds(whole.get("data"), list):  # pandas' "split".
@@ -162,6 +169,10 @@ def _as_row(value: Any) -> Row | ValueError:
     if isinstance(value, str):
         return {"text": value}
     return value if isinstance(value, dict) else ValueError("expected a JSON object, or a text")
+
+
+def _has_too_many_values(written: str) -> bool:
+    return len(written) > MAX_JSON_SEPARATORS and sum(map(written.count, ",[{")) > MAX_JSON_SEPARATORS
 
 
 def _fault(value: Any, written: str) -> ValueError | None:

@@ -62,14 +62,20 @@ def _folder_rows(name: str, folder: Path, files: list[Path], settings: FileConfi
         place, own_id = str(Path(name, path)), path.as_posix()
         label = None if other else _from_folders(path, LABEL_WORDS)
         from_folders = {"label": label, "group": _from_folders(path, GROUP_WORDS)}
-        try:
-            with opened(place, folder / path) as file:
-                texts = list(_texts(place, as_text(place, file, settings.encoding), settings))
-        except UserError as error:
-            texts = [(1, ValueError(str(error).removeprefix(place).strip(" .,")))]
-        for line, row in texts or [(1, {"text": ""})]:
+        for line, row in _texts_of_file(place, folder / path, settings):
             ids = {"id": own_id} if settings.text_per == "file" else {"id": f"{own_id}:{line}", "document": own_id}
             yield place, (row | ids | from_folders if isinstance(row, dict) else row)
+
+
+def _texts_of_file(name: str, path: Path, settings: FileConfig) -> Iterator[Found]:
+    """The texts of a file in a folder. An empty file gives an empty text, and one that cannot be read a bad row."""
+    try:
+        with opened(name, path) as file:
+            texts = _texts(name, as_text(name, file, settings.encoding), settings)
+            yield next(texts, (1, {"text": ""}))
+            yield from texts
+    except UserError as error:
+        yield 1, ValueError(str(error).removeprefix(name).strip(" .,"))
 
 
 def _from_folders(path: Path, words: Mapping[str, str]) -> str | None:
@@ -81,11 +87,13 @@ def _texts(name: str, file: TextIO, settings: FileConfig) -> Iterator[Found]:
         return {"file": None, "paragraph": bool(line[1].strip()), "line": line[0]}[settings.text_per]
 
     for _, lines in groupby(enumerate(lines_of(name, file), start=1), belongs_to):
-        start, text = 0, ""
+        start, size, parts = 0, 0, []
         for number, line in lines:
-            start, text = start or number, text + line
-            if len(text) > MAX_TEXT_CHARACTERS:
+            start, size = start or number, size + len(line)
+            parts.append(line)
+            if size > MAX_TEXT_CHARACTERS:
                 break
+        text = "".join(parts)
         if len(text) > MAX_TEXT_CHARACTERS:
             yield start, ValueError(f"{LONG_TEXT}. If it is many texts, set data.text_per")
         elif "\0" in text:

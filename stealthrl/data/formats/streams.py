@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +12,28 @@ from typing import BinaryIO, TextIO, cast
 
 from stealthrl.errors import UserError
 from stealthrl.files import encoding_of, unreadable
-from stealthrl.limits import LARGE_FILE, LONG_ROW, MAX_FILE_BYTES, MAX_ROW_CHARACTERS
+from stealthrl.limits import (
+    LARGE_FILE,
+    LONG_ROW,
+    MAX_FILE_BYTES,
+    MAX_ROW_CHARACTERS,
+    OverLimit,
+    check_blank_lines,
+    check_unpacked,
+)
 from stealthrl.records import Row
 
 # Where a row is (a line number, a row number or a file's path), and the row or its error.
 Found = tuple[int | str, Row | ValueError]
 _DETECTED_BYTES = 256 * 2**20
+_LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/v1\s")
+_UNSUPPORTED = {
+    b"%PDF-": "a PDF. Save its text as plain text",
+    b"{\\rtf": "rich text. Save it as plain text",
+    b"\xd0\xcf\x11\xe0": "an old or a protected Office file. Save it as xlsx, CSV or plain text",
+    b"ARROW1\0": "an Arrow or Feather file. Save it as Parquet",
+    **dict.fromkeys((b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"), "compressed, not with gzip. Unpack it"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,16 +48,37 @@ class Sheet:
 
 @contextmanager
 def opened(name: str, path: Path) -> Iterator[BinaryIO]:
-    """Opens a file as bytes, unpacking gzip. I/O and decoding errors in the block become a UserError that names it."""
+    """Opens a file as bytes, unpacking gzip. I/O, decoding and limit errors in the block become a UserError."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"{name} {LARGE_FILE}.")
-        with path.open("rb") as file:
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if starts_with(file, b"\x1f\x8b") else file
+            raise OverLimit(LARGE_FILE)
+        with path.open("rb") as stored:
+            file = _gunzipped(stored) if starts_with(stored, b"\x1f\x8b") else stored
+            refuse_lfs_pointer(name, file)
+            if kind := next((kind for start, kind in _UNSUPPORTED.items() if starts_with(file, start)), None):
+                raise UserError(f"{name} is {kind}.")
+            yield file
+    except OverLimit as error:
+        raise UserError(f"{name} {error}.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{name} is a damaged or incomplete gzip file: {error}.") from None
     except (OSError, UnicodeError) as error:
         raise unreadable(name, error) from None
+
+
+def _gunzipped(packed: BinaryIO) -> BinaryIO:
+    """Unpacks a file once only to measure it, which takes little time beside parsing it. gzip states no true size."""
+    file = gzip.GzipFile(fileobj=packed)
+    while file.read(2**20):
+        check_unpacked(file.tell(), packed.tell())
+    file.seek(0)
+    return cast(BinaryIO, file)
+
+
+def refuse_lfs_pointer(name: str, file: BinaryIO) -> None:
+    if _LFS_POINTER.match(file.read(100)):
+        raise UserError(f"{name} is a Git LFS pointer, not the file itself. Get that with `git lfs pull`.")
+    file.seek(0)
 
 
 def suffix_of(name: str) -> str:
@@ -72,12 +110,13 @@ def start_of(file: TextIO) -> str:
 
 
 def lines_of(name: str, file: TextIO) -> Iterator[str]:
-    """Yields a file's lines without byte order marks, and refuses a line or a file that is over its limit."""
-    number = size = 0
+    """Yields a file's lines without byte order marks, and refuses a line that is over its limit."""
+    number = blank = 0
     while line := file.readline(MAX_ROW_CHARACTERS + 1):
-        number, size = number + 1, size + len(line)
+        number += 1
         if len(line) > MAX_ROW_CHARACTERS:
             raise UserError(f"{name}, line {number}: {LONG_ROW}.")
-        if size > MAX_FILE_BYTES:
-            raise UserError(f"{name} {LARGE_FILE}.")
-        yield line.removeprefix("\ufeff")  # Concatenated files have one each.
+        line = line.removeprefix("\ufeff")  # Concatenated files have one each.
+        if line.isspace():
+            check_blank_lines(blank := blank + 1, number)
+        yield line

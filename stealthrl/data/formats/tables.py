@@ -11,6 +11,7 @@ from stealthrl.data.cells import NO_VALUE
 from stealthrl.data.formats.streams import Found
 from stealthrl.data.names import LABEL_FLAGS, MAIN_COLUMNS, ONLY_ONCE, OTHER_COLUMNS, compact
 from stealthrl.errors import UserError
+from stealthrl.limits import MAX_ROW_CHARACTERS, check_blank_lines
 from stealthrl.messages import counted, warn
 from stealthrl.text import count_words
 
@@ -20,6 +21,7 @@ Line = tuple[int, Cells | ValueError]
 HEADER_WITHIN = 50
 
 _SAMPLED_ROWS = 1000
+_CELL_BYTES = 64
 _MAX_NAME_CHARACTERS = 5000  # Survey tools name a column after its whole question.
 _EMPTY = {"NA", "N/A", "#N/A", "NULL"}  # As R, Excel and databases export an empty cell.
 _ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#N/A", "#ERROR!"}
@@ -67,7 +69,23 @@ def find_header(head: Sequence[Cells], settings: FileConfig) -> int | None:
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
-    return (line for line in lines if isinstance(line[1], ValueError) or any(map(str.strip, line[1])))
+    blank = 0
+    for total, line in enumerate(lines, start=1):
+        if isinstance(line[1], ValueError) or any(map(str.strip, line[1])):
+            yield line
+        else:
+            check_blank_lines(blank := blank + 1, total)
+
+
+def first_lines(lines: Iterable[Line], count: int) -> list[Line]:
+    """Takes `count` lines, or fewer if together they are as large as one row may be."""
+    head, size = [], 0
+    for line in islice(lines, count):
+        head.append(line)
+        size += 0 if isinstance(line[1], ValueError) else sum(len(cell) + _CELL_BYTES for cell in line[1])
+        if size > MAX_ROW_CHARACTERS:
+            break
+    return head
 
 
 def cells_of(lines: Iterable[Line]) -> list[Cells]:
@@ -82,7 +100,7 @@ def table_rows(
     A cell beyond the header suggests a stray delimiter, except in a workbook (`is_grid`), where it adds a column.
     """
     lines = filled(lines)
-    if not (head := list(islice(lines, _SAMPLED_ROWS))):
+    if not (head := first_lines(lines, _SAMPLED_ROWS)):
         return
     sample = cells_of(head)
     if (index := find_header(sample, settings)) is None:
@@ -108,9 +126,11 @@ def table_rows(
         try:
             if isinstance(cells, ValueError):
                 raise cells
-            if is_grid and len(cells) > len(header):
-                header = [*header, *[""] * (len(cells) - len(header))]
-                keys = _keys(name, header)
+            beside = {}
+            if is_grid:  # Its rows end at their last value.
+                beyond = enumerate(cells[len(keys) :], start=len(keys) + 1)
+                beside = {f"column {column}": cell for column, cell in beyond if cell}
+                cells = [*cells[: len(keys)], *[""] * (len(keys) - len(cells))]
             row = dict(zip(keys, cells if len(cells) == len(keys) else _fitted(cells, keys, needed), strict=True))
             if not _PLACEHOLDERS.isdisjoint(cells) and (word := _clear(row, texts)) and not has_warned:
                 has_warned = True
@@ -122,7 +142,8 @@ def table_rows(
             yield number, error
         else:
             # Empty cells without a column name usually come from a delimiter at the end of each line.
-            yield number, {key: cell for (key, cell), own in zip(row.items(), header, strict=True) if own or cell}
+            named = {key: cell for (key, cell), own in zip(row.items(), header, strict=True) if own or cell}
+            yield number, named | beside if beside else named
 
 
 def is_named(key: str, role: Role, settings: FileConfig) -> bool:
@@ -130,7 +151,7 @@ def is_named(key: str, role: Role, settings: FileConfig) -> bool:
 
 
 def _is_a_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) or cell.endswith(".") or count_words(cell) > 5
+    return bool(_NUMBER.fullmatch(cell)) or cell.endswith(".") or count_words(cell[:_MAX_NAME_CHARACTERS]) > 5
 
 
 def _is_blank_above_a_number(above: Cells, cells: Cells) -> bool:
