@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_serializer, model_validator
+from pydantic import Field, PositiveInt, field_serializer, field_validator, model_validator
 
 from stealthrl.config.section import Section
 
@@ -21,8 +21,9 @@ class FileConfig(Section):
     """How much of a plain text file is one text"""
     sheet: str | None = None
     """The sheet to read, in a workbook that has several"""
-    quotes: bool = True
-    """With false, a quotation mark in a table is a character like any other"""
+    quotes: bool | Literal["auto"] = "auto"
+    """With false, a quotation mark in a table is a character like any other. `auto` is true, but refuses a quoted cell
+    that seems to hold several rows"""
     decimal: Literal["auto", "comma", "point"] = "auto"
     """The decimal mark of a table's numbers"""
     columns: dict[Role, str | None] = {}
@@ -46,7 +47,7 @@ class FileConfig(Section):
 
 class DataConfig(FileConfig):
     files: dict[str, FileConfig] = {}
-    """Overrides of the keys above for single files, by their names in the command"""
+    """Overrides of the keys above for single files, by their names in the command. Null removes a file's"""
     human_sources: bool = True
     """Trains on human rows that have a group"""
     allow_sample: bool = True
@@ -55,6 +56,11 @@ class DataConfig(FileConfig):
     """Trains and validates only on texts that a detector flags before rewriting, and on human sources"""
     max_sources: PositiveInt | None = None
     """Trains on at most this many sources, counted after chunking, and drawn from each group in proportion"""
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _without_removed(cls, files: Any) -> Any:
+        return {name: own for name, own in files.items() if own is not None} if isinstance(files, dict) else files
 
     @field_serializer("files")
     def _as_given(self, files: dict[str, FileConfig]) -> dict[str, dict[str, Any]]:

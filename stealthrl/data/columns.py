@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from stealthrl.config import FileConfig
 from stealthrl.data.cells import NO_VALUE, cell_word, flag
-from stealthrl.data.names import GROUP_FLAGS, GROUP_WORDS, LABEL_FLAGS, LABEL_WORDS, ONLY_ONCE, PAIRS, TEXT, compact
-from stealthrl.data.public_sets import PublicSet, public_set
+from stealthrl.data.names import GROUP_FLAGS, GROUP_WORDS, LABEL_FLAGS, LABEL_WORDS, ONLY_ONCE, TEXT, compact
+from stealthrl.data.public_sets import PublicSet, PublicSets
 from stealthrl.errors import UserError, suggest
 from stealthrl.limits import MAX_COLUMNS, WIDE_ROW
-from stealthrl.messages import warn
+from stealthrl.messages import counted, warn
 from stealthrl.records import Row
 
 _OPPOSITE = {"ai": "human", "human": "ai", "esl": "native", "native": "esl"}
@@ -33,12 +33,14 @@ class _Layout(NamedTuple):
 
 class Columns:
     def __init__(self, name: str, shown: str, settings: FileConfig, needs_text: bool = True) -> None:
-        self._name, self._shown, self._settings, self._needs_text = name, shown, settings, needs_text
+        self._shown, self._settings, self._needs_text = shown, settings, needs_text
+        self._public_sets = PublicSets(name)
         self._layout = lru_cache(maxsize=256)(self._make_layout)
         self._meanings = {
             role: {cell_word(value): meaning for value, meaning in given.items()}
             for role, given in (("label", settings.labels), ("group", settings.groups))
         }
+        self._unused = {role for role, meanings in self._meanings.items() if meanings}
         self._is_flag: dict[str, bool] = {}
         self._warned: set[str] = set()
         self._seen: dict[str, None] = {}
@@ -51,8 +53,8 @@ class Columns:
             raise ValueError(WIDE_ROW)
         layout = self._layout(tuple(found))
         row = dict(zip(layout.keys, found.values(), strict=True))
-        rows = list(layout.public.rows(row)) if layout.public else [row]
-        if layout.public and rows != [row]:
+        rows = self._public_sets.rows(layout.public, row) if layout.public else [row]
+        if layout.public and rows and rows != [row]:
             self.public_set = layout.public.name
             self._agree("label", row.get("label"), rows[0].get("label"))
         for each in rows:
@@ -69,16 +71,27 @@ class Columns:
                 hint = suggest(name, self._seen)
                 raise UserError(f"{self._shown} has no column '{name}', which data.columns.{role} names. {hint}")
 
+    def report(self) -> None:
+        """Once all rows are read, warns of what the records do not show."""
+        if repeats := self._public_sets.repeats:
+            warn(f"{self._shown}: each essay is read once, and not from {counted(repeats, 'more row')} of its parts.")
+        for role in sorted(self._unused):
+            warn(
+                f"{self._shown}: data.{role}s matches no {role} here. If a column holds them, set data.columns.{role}."
+            )
+
     def _make_layout(self, found: tuple[str, ...]) -> _Layout:
         keys = plain_keys(found)
         self._seen |= dict.fromkeys(keys) if len(self._seen) < 100 else {}
         keys = self._as_named(keys)
-        public = public_set(keys, self._name, text_was=self.taken_from.get("text"))
+        public = self._public_sets.recognise(keys, text_was=self.taken_from.get("text"))
         texts = [] if "text" in keys else [key for key in keys if compact(key) in ("text", *TEXT)]
-        is_pair = bool(public and public.name in PAIRS.values())
+        is_pair = bool(public and public.is_pair)
         # In a file of scores, `content` may be anything, and one score cannot belong to a pair of texts.
         if is_pair or not self._needs_text:
-            texts, public = [], None if is_pair and not self._needs_text else public
+            texts = []
+        if public and is_pair and not (self._needs_text or public.has_scores):
+            public = None
         if len(texts) > 1:
             raise ValueError(f"the text could be in {' or in '.join(map(repr, texts))}. Set data.columns.text")
         flags = {
@@ -142,6 +155,8 @@ class Columns:
                 f"data.{role}s says that {value} is {said}, but the file's columns say {known}. "
                 "If it is meant for another file, set it in data.files"
             )
+        if said:
+            self._unused.discard(role)
         return said or known
 
     def _warn_of_clashes(self, role: str, row: Row, keys: Iterable[str]) -> None:

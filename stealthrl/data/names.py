@@ -24,13 +24,8 @@ LABEL_WORDS: dict[str, Label] = {
     **dict.fromkeys(("ai", "machine", "generated", "llm", "aigenerated", "aiwritten", "machinegenerated"), "ai"),
 }
 
-# Column pairs that hold a human text and the AI texts for the same prompt, with the data set that uses them.
-PAIRS = {
-    ("human_answers", "chatgpt_answers"): "HC3",
-    ("human_text", "machine_text"): "M4",
-    ("original", "sampled"): "Fast-DetectGPT",
-    ("human_text", "ai_text"): "pairs",
-}
+# The columns of the public sets that hold a human text and the AI texts for the same prompt in one row.
+PAIRED = ("human_answers", "chatgpt_answers", "human_text", "machine_text", "ai_text", "original", "sampled")
 
 ROLES: tuple[str, ...] = get_args(Role)
 ONLY_ONCE = {*ROLES, "faithful", "strict"} - {"source", "generator"}  # Columns that a row must not repeat.
@@ -43,5 +38,5 @@ def compact(name: str) -> str:
 
 
 # A table's header has a main column, and usually some of the others, whose names are rare as cell values.
-MAIN_COLUMNS = {"text", "score", *TEXT, *(compact(name) for pair in PAIRS for name in pair)}
+MAIN_COLUMNS = {"text", "score", *TEXT, *map(compact, PAIRED)}
 OTHER_COLUMNS = {*ROLES, "isai", "ishuman", "isesl"} - MAIN_COLUMNS

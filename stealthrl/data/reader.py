@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 from stealthrl.config import DataConfig, FileConfig
 from stealthrl.data.cells import ReadOnlyRow, as_json, cell_text, cell_word, group_of, is_original, label_of, text_of
 from stealthrl.data.columns import Columns, plain_keys
-from stealthrl.data.formats.choice import hub_set, open_sheet
+from stealthrl.data.formats.choice import open_sheet
 from stealthrl.data.formats.json_text import json_lines
 from stealthrl.data.formats.streams import Sheet, as_text, lines_of, opened
+from stealthrl.data.settings import settings_for
 from stealthrl.data.writer import DefaultId
 from stealthrl.errors import UserError
 from stealthrl.messages import counted, warn
-from stealthrl.paths import STANDARD_INPUT, expand_home, locate
+from stealthrl.paths import STANDARD_INPUT, locate
 from stealthrl.records import Record, Sample
 
 SAMPLE = str(Path(__file__).with_name("sample.jsonl"))
@@ -50,7 +51,7 @@ class Reading:
 
     def __init__(self, source: Source, data: DataConfig, needs_text: bool = True) -> None:
         self._source, name = source, str(source)
-        self._settings = _settings_for(name, data) if isinstance(source, str) else data
+        self._settings = settings_for(name, data) if isinstance(source, str) else data
         self.shown = "standard input" if name == STANDARD_INPUT else name
         self.columns = Columns(name, self.shown, self._settings, needs_text)
         self.kind, self.skipped = "", 0
@@ -90,6 +91,7 @@ class Reading:
         self.columns.check_named()
         if not count:
             raise UserError(f"{self.shown} has only bad rows." if self.skipped else f"{self.shown} is empty.")
+        self.columns.report()
         if self.skipped:
             warn(f"{self.shown}: skipped {self.skipped:,} of its {count + self.skipped:,} rows as bad.")
 
@@ -151,14 +153,6 @@ def _open(source: Source, shown: str, settings: FileConfig) -> AbstractContextMa
         return open_sheet(source, shown, settings)
     rows = (as_json(row) if isinstance(row, Mapping) else ValueError("a row must be a dict") for row in source.rows)
     return nullcontext(Sheet("rows", enumerate(rows, start=1), "row"))
-
-
-def _settings_for(name: str, data: DataConfig) -> FileConfig:
-    for absent in (key for key in data.files if not (hub_set(key) or locate(key).exists())):
-        warn(f"data.files names {absent}, and there is no such file.")
-    by_path = {expand_home(key).absolute(): own for key, own in data.files.items()}
-    own = by_path.get(expand_home(name).absolute())
-    return data.updated(own.given()) if own else data
 
 
 def _without_default_document(row: ReadOnlyRow) -> ReadOnlyRow:

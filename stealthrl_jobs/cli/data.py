@@ -12,6 +12,7 @@ from typer import Option
 import stealthrl
 from stealthrl.config import load_config
 from stealthrl.data.reader import Reading
+from stealthrl.data.settings import check_all_used
 from stealthrl.data.writer import shown_row
 from stealthrl.messages import counted, say
 from stealthrl.text import count_words
@@ -32,8 +33,10 @@ def data(file: File, config: ConfigName = None, overrides: Settings = None) -> N
     Example: stealthrl data essays.csv --set data.columns.text=Answer
     """
     # As `stealthrl.read` does, but holding one row at a time.
-    reading, tally = Reading(file, load_config(config, overrides or ()).data), _Tally()
     Usage("data").name_ignored(config, overrides or ())
+    settings = load_config(config, overrides or ()).data
+    check_all_used([file], settings)
+    reading, tally = Reading(file, settings), _Tally()
     for row in map(shown_row, reading.records()):
         tally.add(row)
         sys.stdout.write(f"{json.dumps(row)}\n")

@@ -79,13 +79,10 @@ def test_keys_name_other_columns_and_values(tmp_path):
     assert of(tmp_path, rows, "columns.label=null")[0].label is None
 
 
-def test_a_whole_file_gets_a_label_and_one_file_its_own(tmp_path, caplog):
+def test_a_whole_file_gets_a_label_and_one_file_its_own(tmp_path):
     rows = [{"text": "a"}, {"text": "b", "label": "human"}]
     assert told(of(tmp_path, rows, "label=ai", "group=ESL"), "label", "group") == [("ai", "esl"), ("human", "esl")]
-    assert of(tmp_path, rows, "label=ai", f"files={{{tmp_path}/rows.txt: {{label: human}}, other.txt: {{group: a}}}}")[
-        0
-    ] == Record("1", "a", "human")
-    assert "data.files names other.txt, and there is no such file" in caplog.text
+    assert of(tmp_path, rows, "label=ai", f"files={{{tmp_path}/rows.txt: {{label: human}}}}")[0].label == "human"
 
 
 def test_rows_that_data_numbered_share_no_document_with_another_files(tmp_path):

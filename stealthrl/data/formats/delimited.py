@@ -10,12 +10,12 @@ from typing import TextIO
 
 from stealthrl.config import FileConfig
 from stealthrl.data.formats import tables
+from stealthrl.data.formats.stray_quotes import seems_to_join_rows
 from stealthrl.data.formats.streams import Sheet, lines_of, start_of
 from stealthrl.data.formats.tables import Cells, Line
 from stealthrl.data.names import GROUP_FLAGS, LABEL_FLAGS, compact
 from stealthrl.errors import UserError
 from stealthrl.limits import LONG_ROW, MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_ROW_SEPARATORS, WIDE_ROW
-from stealthrl.messages import warn
 
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
 _ROW_NAME = re.compile(r'".*"\n"\d+"([\t;,])')
@@ -35,7 +35,7 @@ def delimited_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
     is_padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
     parse = partial(_lines, delimiter=delimiter, settings=settings, is_padded=is_padded)
     lines = _within_limits(name, text_lines, delimiter, parse)
-    lines = _warn_of_joined_rows(name, lines) if delimiter == "\t" else lines
+    lines = _refusing_joined_rows(lines, delimiter, is_padded) if settings.quotes == "auto" else lines
     kind = f"a table with {_DELIMITERS.get(delimiter, 'one column')}"
     return Sheet(kind, tables.table_rows(name, lines, settings, has_semicolons=delimiter == ";"))
 
@@ -80,13 +80,14 @@ def _within_limits(
         yield number, cells
 
 
-def _warn_of_joined_rows(name: str, lines: Iterable[Line]) -> Iterator[Line]:
-    """Passes TSV lines on, and warns once if stray quotation marks seem to have joined several rows into one cell."""
-    has_warned = False
+def _refusing_joined_rows(lines: Iterable[Line], delimiter: str, is_padded: bool) -> Iterator[Line]:
     for number, cells in lines:
-        if not (has_warned or isinstance(cells, ValueError)) and any("\t" in cell and "\n" in cell for cell in cells):
-            has_warned = True
-            warn(f"{name}, line {number}: a quoted cell holds tabs and lines. If they are rows, set data.quotes=false.")
+        if not isinstance(cells, ValueError) and seems_to_join_rows(cells, delimiter, is_padded):
+            last = number + sum(cell.count("\n") for cell in cells)
+            cells = ValueError(
+                f"a quoted cell reaches to line {last}, and its lines look like rows. If its quotation marks are "
+                "ordinary characters, set data.quotes=false. If it is one cell, set data.quotes=true"
+            )
         yield number, cells
 
 

@@ -11,6 +11,7 @@ from stealthrl.config import FileConfig
 from stealthrl.data.formats.streams import Found, Sheet, lines_of, start_of
 from stealthrl.data.formats.tables import main_names
 from stealthrl.data.names import ONLY_ONCE, compact
+from stealthrl.data.public_sets import fast_detectgpt_rows
 from stealthrl.errors import UserError
 from stealthrl.limits import LONG_ROW, MAX_JSON_SEPARATORS, MAX_NESTING, MAX_ROW_CHARACTERS
 from stealthrl.messages import counted, warn
@@ -115,6 +116,8 @@ class _Scanner:
 
 def _unwrapped(name: str, whole: Row, settings: FileConfig) -> Iterable[Any] | None:
     """Extracts the rows from a file that is one JSON object, as pandas saves tables. None if it is itself a row."""
+    if (pairs := fast_detectgpt_rows(name, whole)) is not None:
+        return pairs
     names = main_names(settings)
     main = [value for key, value in whole.items() if compact(key) in names]
     if not whole or any(not isinstance(value, list | dict) for value in main) or "human_answers" in whole:
@@ -125,8 +128,6 @@ def _unwrapped(name: str, whole: Row, settings: FileConfig) -> Iterable[Any] | N
     if len(whole) == 1 and isinstance(only := next(iter(whole.values())), list):
         return only
     if main and all(isinstance(value, list) for value in whole.values()):
-        if set(whole) == {"original", "rewritten"}:  # ImBD's name for Fast-DetectGPT's second list.
-            whole = {"original": whole["original"], "sampled": whole["rewritten"]}
         if len(set(map(len, whole.values()))) > 1:
             raise UserError(f"{name}: its lists differ in length, so they do not make rows.")
         return _of_columns(name, list(whole), zip(*whole.values(), strict=True))

@@ -2,14 +2,15 @@
 
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TextIO
 
 from stealthrl.config import FileConfig
-from stealthrl.data.formats.streams import Found, Sheet, as_text, lines_of, opened, suffix_of
+from stealthrl.data.formats.streams import Found, Sheet, as_text, lines_of, opened, start_of, suffix_of
 from stealthrl.data.names import GROUP_WORDS, LABEL_WORDS, TEXT, compact
+from stealthrl.data.public_sets import GHOSTBUSTER_AI, ghostbuster_extras
 from stealthrl.errors import UserError
 from stealthrl.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
 from stealthrl.messages import counted, warn
@@ -21,11 +22,20 @@ _TABLE_LIKE = re.compile(rf"(^.*\S\t.*\n.*\S\t)|{_HEADER}\n.+\n.", re.MULTILINE 
 
 
 def text_sheet(name: str, file: TextIO, settings: FileConfig) -> Sheet:
+    lines = [line.strip() for line in start_of(file).split("\n") if line.strip()]
+    with_tabs = sum("\t" in line for line in lines)
+    if settings.format == "auto" and suffix_of(name) != ".md" and with_tabs > max(len(lines) / 2, 1):
+        raise UserError(f"Most lines of {name} hold tabs, so it may be a table. Set data.format to table or to text.")
     return Sheet(f"plain text, with one text a {settings.text_per}", _texts(name, file, settings))
 
 
 def folder_sheet(name: str, folder: Path, settings: FileConfig) -> Sheet:
-    return Sheet("a folder of text files", _folder_rows(name, folder, text_files(name, folder), settings))
+    files = text_files(name, folder)
+    if not (extras := ghostbuster_extras(files)):
+        return Sheet("a folder of text files", _folder_rows(name, folder, files, LABEL_WORDS, settings))
+    warn(f"{name}: left out {counted(len(extras), 'file')} in folders of log-probs, prompts or headlines.")
+    texts, labels = [path for path in files if path not in extras], LABEL_WORDS | dict.fromkeys(GHOSTBUSTER_AI, "ai")
+    return Sheet("a folder in the shape of Ghostbuster", _folder_rows(name, folder, texts, labels, settings))
 
 
 def text_files(name: str, folder: Path) -> list[Path]:
@@ -53,15 +63,19 @@ def _is_text(path: Path) -> bool:
     return suffix_of(path.name) in TEXT_SUFFIXES
 
 
-def _folder_rows(name: str, folder: Path, files: list[Path], settings: FileConfig) -> Iterator[Found]:
-    # Subfolders give labels only if all do: beside `sport`, a folder named `ai` is a topic.
-    other = next((path.parent for path in files if len(path.parts) > 1 and not _from_folders(path, LABEL_WORDS)), None)
-    if other and any(_from_folders(path, LABEL_WORDS) for path in files):
-        warn(f"{name}: the subfolders give no labels, as '{other}' is named neither 'human' nor 'ai'.")
+def _folder_rows(
+    name: str, folder: Path, files: Sequence[Path], label_words: Mapping[str, str], settings: FileConfig
+) -> Iterator[Found]:
+    labels = {path: _from_folders(path, label_words) for path in files}
+    # Subfolders give labels only if all do, as beside `sport` a folder named `ai` is a topic. But data.label is for
+    # the others, and must not make AI texts of those in `human`.
+    other = next((path.parent for path in files if len(path.parts) > 1 and not labels[path]), None)
+    if other and any(labels.values()) and not (settings.label and "human" in labels.values()):
+        warn(f"{name}: the subfolders give no labels, as '{other}' is named neither 'human' nor 'ai'. See data.label.")
+        labels = {}
     for path in files:
         place, own_id = str(Path(name, path)), path.as_posix()
-        label = None if other else _from_folders(path, LABEL_WORDS)
-        from_folders = {"label": label, "group": _from_folders(path, GROUP_WORDS)}
+        from_folders = {"label": labels.get(path), "group": _from_folders(path, GROUP_WORDS)}
         for line, row in _texts_of_file(place, folder / path, settings):
             ids = {"id": own_id} if settings.text_per == "file" else {"id": f"{own_id}:{line}", "document": own_id}
             yield place, (row | ids | from_folders if isinstance(row, dict) else row)
@@ -99,6 +113,6 @@ def _texts(name: str, file: TextIO, settings: FileConfig) -> Iterator[Found]:
         elif "\0" in text:
             yield start, ValueError("it holds NUL characters. If it is text, name its encoding with data.encoding")
         elif text.strip():
-            if settings.text_per == "file" and _TABLE_LIKE.search(text[:10_000]):
+            if (settings.format, settings.text_per) == ("auto", "file") and _TABLE_LIKE.search(text[:10_000]):
                 warn(f"{name} is read as one text. If it is a table, give it by itself with data.format=table.")
             yield start, {"text": text.strip()}
