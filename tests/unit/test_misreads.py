@@ -45,6 +45,7 @@ def test_rows_between_stray_quotes_are_refused_by_their_lines(tmp_path, content)
         "I like it,it is good.\nSo,we go.\nBut,he stays,and sleeps.",
         "One.\n\tTwo, indented.\n\tThree.",
         "To err is, after all, human\nYes; it is.",
+        "See Medicine 2004;66:335-43.\nIt says so.",
     ],
 )
 def test_prose_in_a_quoted_cell_is_one_text(tmp_path, text, others, delimiter):

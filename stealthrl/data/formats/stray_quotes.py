@@ -13,7 +13,7 @@ from stealthrl.data.names import LABEL_WORDS, compact
 _SAMPLED_LINES = 50
 _LONGEST_VALUE = 60
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?%?", re.IGNORECASE)
-_CODE = re.compile(r"(?=.*\d)[\w./@:-]+")
+_CODE = re.compile(r"(?=.*\d)[\w./@:-]*\w")
 _NAME = re.compile(r"[\w.'-]+( [\w.'-]+){0,2}")
 
 
