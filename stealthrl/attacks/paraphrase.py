@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stealthrl.cache import CachedBackend
 from stealthrl.config import Config, load_config
-from stealthrl.data.cells import ORIGINAL, as_json
+from stealthrl.data.cells import ORIGINAL, as_json, normalized
 from stealthrl.data.reader import without_rewrites
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, truncate_log, write_atomically
@@ -50,7 +50,9 @@ class Paraphrase:
         """Reuses the rewrites in a file, after checking that they are of the same policy and texts."""
         check_same_policy(load_config(str(file.with_name("config.yaml"))), self.stored_config)
         self._earlier = rows = [row for row, _ in read_rows(file)]
-        if [(row["id"], row["source"]) for row in rows] != [(row.id, row.text) for row in self.sources[: len(rows)]]:
+        if [(row["id"], normalized(row["source"])) for row in rows] != [
+            (row.id, row.text) for row in self.sources[: len(rows)]
+        ]:
             raise UserError(f"Cannot resume with other data: {file} holds rewrites of other texts.")
 
     def run(self, backend: CachedBackend, file: Path | None, on_row: Callable[[Row], None]) -> list[Row]:

@@ -23,14 +23,14 @@ class _Loader(yaml.SafeLoader):
         self._written = self._aliased = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event: Any = self.peek_event()
+        is_alias = self.check_event(yaml.AliasEvent)
         before = self._written + self._aliased
         node: Any = super().compose_node(parent, index)
-        if isinstance(event, yaml.AliasEvent):
+        if is_alias:
             self._aliased += self._sizes.get(node, _MAX_ALIASED_VALUES + 1)  # An unfinished node holds itself.
             if self._aliased > _MAX_ALIASED_VALUES:
                 problem = f"its aliases expand to over {_MAX_ALIASED_VALUES:,} values"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
         else:
             self._written += 1
             self._sizes[node] = self._written + self._aliased - before

@@ -11,6 +11,7 @@ from stealthrl.config import Config, DetectorConfig, DetectorLike, HardenConfig,
 from stealthrl.data.cells import NEEDS_LABEL, cell_key, cell_text, is_original
 from stealthrl.data.documents import Documents, overlapping, source_id
 from stealthrl.data.reader import Source, read_data
+from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.plan import Runs, check_judge, runs_by_method
 from stealthrl.evaluation.thresholds import TARGETS
@@ -74,6 +75,7 @@ class RepairPlan:
         return detector_spec(self.detector, evaluation_config(self.config, [self.detector]))
 
     def read_data(self, data: Sequence[Source], test: Sequence[Source]) -> RepairData:
+        name_unused_keys([*data, *test], self.config.data)
         given, tested = (read_data(sources, self.config.data) for sources in (data, test))
         min_words = self.detector.min_words
         rows, notes = usable_rows(given, min_words), []

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 from stealthrl.config import Config, DataConfig, named_detectors
 from stealthrl.data.cells import as_json, text_of
 from stealthrl.data.reader import Rows, Source, read_data
+from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError
 from stealthrl.paths import locate
 from stealthrl.records import Record
@@ -64,7 +65,13 @@ def records_of(texts: "Data", settings: DataConfig) -> list[Record]:
         texts = list(texts)
         if not any(isinstance(each, Mapping | os.PathLike) for each in texts):
             return [_plain_record(number, text) for number, text in enumerate(texts, start=1)]
-    return read_data(sources_of(texts, "texts"), settings)
+    return read_all(sources_of(texts, "texts"), settings)
+
+
+def read_all(sources: Sequence[Source], settings: DataConfig) -> list[Record]:
+    """Reads the only data of a command."""
+    name_unused_keys(sources, settings)
+    return read_data(sources, settings)
 
 
 def run_folder(run: PathLike) -> RunFolder:

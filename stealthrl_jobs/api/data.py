@@ -4,7 +4,8 @@ from pathlib import Path
 
 from stealthrl.config import ACTORS, Config, load_config, named_detectors
 from stealthrl.data.preparation import CALIBRATION, TEST, TRAINING, Preparation, describe_set
-from stealthrl.data.reader import Reading, read_data
+from stealthrl.data.reader import Reading
+from stealthrl.data.settings import name_unused_keys
 from stealthrl.data.writer import record_line, shown_row
 from stealthrl.errors import UserError
 from stealthrl.files import write_together
@@ -14,14 +15,14 @@ from stealthrl.records import Row
 from stealthrl.scoring.specs import detector_spec, meaning_scorers, reward_scorers
 from stealthrl.stages import Stage
 from stealthrl.usage import Usage
-from stealthrl_jobs.api.arguments import listed, settings, sources_of
+from stealthrl_jobs.api.arguments import listed, read_all, settings, sources_of
 from stealthrl_jobs.api.types import Data, Detectors, Overrides, PathLike
 from stealthrl_jobs.output.destination import Destination
 
 
 def read(data: Data, *, config: PathLike | None = None, overrides: Overrides = ()) -> list[Row]:
     """Reads data as every command does, and returns the rows that `stealthrl data` prints."""
-    return list(map(shown_row, read_data(sources_of(data, "data"), _config_for("data", config, overrides).data)))
+    return list(map(shown_row, read_all(sources_of(data, "data"), _config_for("data", config, overrides).data)))
 
 
 def prepare(
@@ -30,6 +31,7 @@ def prepare(
     """Writes training, calibration and test sets of passages, split by document. Returns their folder."""
     loaded, destination = _config_for("prepare", config, overrides), Destination("prepare", out, resume=None)
     sources, keys = dict.fromkeys(sources_of(data, "data")), loaded.prepare
+    name_unused_keys(sources, loaded.data)
     made = Preparation((row for each in sources for row in Reading(each, loaded.data).records()), keys, loaded.seed)
     left_out = [f"{reason}: {count:,}" for reason, count in made.left_out.items() if count]
     if not any(made.sets.values()):

@@ -7,6 +7,7 @@ from functools import partial
 
 from stealthrl.attacks.paraphrase import Paraphrase, paraphrase_stages
 from stealthrl.config import Config, load_config
+from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import holds_own_texts, read_inputs
 from stealthrl.evaluation.pipeline import evaluate_texts, select_methods
@@ -58,6 +59,7 @@ def evaluate(
             raise UserError(f"--{misplaced} does not go with --scores, which reads all that it needs from its file.")
         loaded, destination = load_config(name, overrides), Destination("evaluate", out, resume=None) if out else None
         Usage("evaluate --scores").name_ignored(name, overrides)
+        name_unused_keys([*score_files, *calibrating], loaded.data)
         if backend:
             warn("--backend is ignored, as --scores loads no model.")
         table = select_methods(read_scores(score_files, calibrating, listed(by), loaded.data), listed(methods), typed)
@@ -69,6 +71,7 @@ def evaluate(
     if destination and resume and not texts and holds_own_texts(destination.folder):
         raise UserError(f"{destination.name} has the results of your own texts, so --resume needs that --data again.")
     plan = EvaluationPlan(folders, name, overrides, listed(detectors))
+    name_unused_keys([*texts, *calibrating, *made_elsewhere], plan.config.data)
     inputs = read_inputs(texts, calibrating, made_elsewhere, listed(by), plan.config.data)
     threshold_domains(inputs.texts, plan.config.evaluation.thresholds == "per_domain")
     plan.choose_methods(listed(methods), inputs)

@@ -8,6 +8,7 @@ from typing import Any
 from stealthrl.config import Config, DetectorConfig, load_config, named_detectors
 from stealthrl.config.loading import keys_in_file, keys_in_overrides
 from stealthrl.data.reader import Reading, sample_of
+from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import RunError, UserError
 from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.messages import counted, warn
@@ -147,7 +148,8 @@ def reward(
 
 
 def _read_pairs(pairs: Data, config: Config) -> list[Sample]:
-    return [each for source in sources_of(pairs, "pairs") for each in Reading(source, config.data).parsed(sample_of)]
+    name_unused_keys(sources := sources_of(pairs, "pairs"), config.data)
+    return [each for source in sources for each in Reading(source, config.data).parsed(sample_of)]
 
 
 def _with_scorers(

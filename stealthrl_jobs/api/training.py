@@ -8,6 +8,7 @@ from typing import Any
 
 from stealthrl.config import load_config
 from stealthrl.data.reader import SAMPLE, read_data, read_or_sample, without_rewrites
+from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError
 from stealthrl.messages import say, warn
 from stealthrl.records import Row
@@ -17,7 +18,7 @@ from stealthrl.sweeps.folder import SweepFolder, read_stored_data
 from stealthrl.training.plan import TrainingPlan, check_same_config, resumed_config
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.usage import Usage
-from stealthrl_jobs.api.arguments import run_folder, settings, sources_of, with_detectors
+from stealthrl_jobs.api.arguments import read_all, run_folder, settings, sources_of, with_detectors
 from stealthrl_jobs.api.types import Data, Detectors, Overrides, PathLike, Run, Settings
 from stealthrl_jobs.output.destination import Destination
 from stealthrl_jobs.process import in_job
@@ -120,6 +121,7 @@ def plan_training(data: "Data | None", out: Destination, given: Settings, detect
         if sources:
             plan.check_is_of(without_rewrites(read_data(sources, loaded.data)))
         return plan
+    name_unused_keys(sources, loaded.data)
     return TrainingPlan.of(loaded, without_rewrites(read_or_sample(sources, loaded.data, SAMPLE)))
 
 
@@ -141,7 +143,7 @@ class SweepPlan:
         stored = self.folder.read_sweep() if out.resume else None
         self.sweep = load_sweep(*varied, *base, stored)
         reading = self.sweep.reading_settings()
-        self.given = read_data(sources, reading) or read_stored_data(self.folder.data_files(), reading)
+        self.given = read_all(sources, reading) if sources else read_stored_data(self.folder.data_files(), reading)
         if out.resume:
             self.folder.check_resumable(self.sweep, self.given, reading)
         self.records = without_rewrites(self.given)

@@ -12,7 +12,7 @@ from typer import Option
 import stealthrl
 from stealthrl.config import load_config
 from stealthrl.data.reader import Reading
-from stealthrl.data.settings import check_all_used
+from stealthrl.data.settings import name_unused_keys
 from stealthrl.data.writer import shown_row
 from stealthrl.messages import counted, say
 from stealthrl.text import count_words
@@ -35,7 +35,7 @@ def data(file: File, config: ConfigName = None, overrides: Settings = None) -> N
     # As `stealthrl.read` does, but holding one row at a time.
     Usage("data").name_ignored(config, overrides or ())
     settings = load_config(config, overrides or ()).data
-    check_all_used([file], settings)
+    name_unused_keys([file], settings)
     reading, tally = Reading(file, settings), _Tally()
     for row in map(shown_row, reading.records()):
         tally.add(row)

@@ -8,7 +8,7 @@ import pytest
 import stealthrl
 from stealthrl.config import load_config
 from stealthrl.data.reader import Rows, read_records
-from stealthrl.data.settings import check_all_used
+from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError
 from stealthrl_jobs.api.arguments import records_of
 from tests.commands import light
@@ -85,7 +85,7 @@ def test_a_label_for_other_subfolders_leaves_the_human_one_human(tmp_path):
     assert [each.label for each in read(tmp_path, "label=ai")] == ["human", "ai"]
 
 
-def test_data_files_must_name_files_that_are_read(tmp_path, monkeypatch):
+def test_data_files_must_name_files_that_are_read(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     for name in ("a.txt", "more/b.txt"):
         save(tmp_path, name, "Words.")
@@ -94,9 +94,10 @@ def test_data_files_must_name_files_that_are_read(tmp_path, monkeypatch):
         read("a.txt", "files={c.txt: {label: ai}}")
     assert read("a.txt", "files={c.txt: {label: ai}}", "files={c.txt: null}")[0].label is None
     data = load_config(None, ["data.files={more/b.txt: {label: ai}}"]).data
-    check_all_used(["a.txt", "more/b.txt"], data)
-    with pytest.raises(UserError, match="names more/b.txt, which this command does not read"):
-        check_all_used(["a.txt", "more"], data)
+    name_unused_keys(["a.txt", "more/b.txt"], data)
+    assert not caplog.text
+    name_unused_keys(["a.txt", "more"], data)
+    assert "names more/b.txt, which this command does not read" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -110,20 +111,21 @@ def test_data_files_must_name_files_that_are_read(tmp_path, monkeypatch):
         ("text_per", "line", "lines.txt", "essay.txt"),
     ],
 )
-def test_a_key_must_apply_to_one_of_the_files(tmp_path, key, value, without_effect, with_effect):
+def test_a_key_must_apply_to_one_of_the_files(tmp_path, key, value, without_effect, with_effect, caplog):
     ways = WAYS | {"essay.txt": lambda rows: "Words."}
     useless, useful = (str(save(tmp_path, name, ways[name]([{"text": "a"}]))) for name in (without_effect, with_effect))
     data = load_config(None, [f"data.{key}={value}"]).data
-    check_all_used([useless, useful], data)
-    for source in (useless, Rows("texts", [])):
-        with pytest.raises(UserError, match=f"data.{key} has no effect"):
-            check_all_used([source], data)
+    name_unused_keys([useless, useful], data)
+    for count, source in enumerate((useless, Rows("texts", []))):
+        assert caplog.text.count(f"data.{key} has no effect") == count
+        name_unused_keys([source], data)
+    assert caplog.text.count(f"data.{key} has no effect") == 2
     with pytest.raises(UserError, match=f"data.{key} has no effect on .*{without_effect}"):
         read(useless, f"files={{{useless}: {{{key}: {value}}}}}")
 
 
-def test_the_data_command_refuses_a_key_without_effect(tmp_path):
-    command = light("data", save(tmp_path, "a.csv", "text\nOne.\n"), settings=["data.sheet=Essays"]).finish(2)
+def test_the_data_command_names_a_key_without_effect(tmp_path):
+    command = light("data", save(tmp_path, "a.csv", "text\nOne.\n"), settings=["data.sheet=Essays"]).finish()
     assert "data.sheet has no effect" in command.stderr
 
 
