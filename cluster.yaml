@@ -55,12 +55,42 @@ available_node_types:
     node_config:
       <<: *one_48_gb_gpu
 
+# Only what the install needs, by name: a checkout also holds your texts and results, and Ray reads all under a mount.
 file_mounts:
-  ~/stealthrl: .
-  # Makes `ray up` fail in any other folder, before it uploads that folder.
+  ~/stealthrl/Makefile: Makefile
+  ~/stealthrl/pyproject.toml: pyproject.toml
+  ~/stealthrl/README.md: README.md
+  ~/stealthrl/LICENSE: LICENSE
+  ~/stealthrl/requirements/lock.txt: requirements/lock.txt
+  ~/stealthrl/stealthrl: stealthrl
+  ~/stealthrl/learner: learner
+  ~/stealthrl/reward_serving: reward_serving
+  ~/stealthrl/actors: actors
   ~/stealthrl/stealthrl_jobs: stealthrl_jobs
-rsync_exclude: [/.venv*, /runs, /.git]
-rsync_filter: [.gitignore]
+  ~/stealthrl/configs/aggressive.yaml: configs/aggressive.yaml
+  ~/stealthrl/configs/bench.yaml: configs/bench.yaml
+  ~/stealthrl/configs/cluster.yaml: configs/cluster.yaml
+  ~/stealthrl/configs/conservative.yaml: configs/conservative.yaml
+  ~/stealthrl/configs/cpu.yaml: configs/cpu.yaml
+  ~/stealthrl/configs/demo.yaml: configs/demo.yaml
+  ~/stealthrl/configs/fairness_first.yaml: configs/fairness_first.yaml
+  ~/stealthrl/configs/gpu.yaml: configs/gpu.yaml
+  ~/stealthrl/configs/stealthrl_small.yaml: configs/stealthrl_small.yaml
+  ~/stealthrl/configs/sweeps/fairness.yaml: configs/sweeps/fairness.yaml
+  ~/stealthrl/configs/sweeps/kl.yaml: configs/sweeps/kl.yaml
+  ~/stealthrl/configs/sweeps/minimums.yaml: configs/sweeps/minimums.yaml
+  ~/stealthrl/configs/sweeps/presets.yaml: configs/sweeps/presets.yaml
+  ~/stealthrl/configs/sweeps/rewards.yaml: configs/sweeps/rewards.yaml
+  ~/stealthrl/configs/sweeps/seeds.yaml: configs/sweeps/seeds.yaml
+
+# Each package's .rsync-exclude excludes everything, and a "+" rule here overrides it.
+# An exclusion here would also apply to `ray rsync-down`, and so to your results.
+rsync_filter: [.rsync-exclude]
+rsync_exclude: [
+  + /.rsync-exclude, + /py.typed, + *.py, + *.jinja, + /data/sample.jsonl, + /data/held_back.jsonl,
+  + /api/, + /attacks/, + /cli/, + /config/, + /data/, + /data/formats/, + /engines/, + /evaluation/, + /hardening/,
+  + /meaning/, + /models/, + /output/, + /rewards/, + /runtime/, + /scorers/, + /scoring/, + /sweeps/, + /training/,
+]
 
 initialization_commands:
   # Triton compiles against Python's headers. A new instance's own updates can hold apt's lock for a while.

@@ -19,6 +19,7 @@ CHECKOUT = Path(__file__).parents[2]
 CLUSTER_FILE = HOME / "on_prem.yaml"
 DASHBOARD = "http://127.0.0.1:8265"
 DEBIAN_PACKAGES = {"sshd": "openssh-server", "ssh": "openssh-client", "rsync": "rsync", "nstat": "iproute2"}
+USERS_FILES = ("essays.csv", ".env", "results/first/samples.jsonl", "configs/mine.yaml", "stealthrl/data/essays.jsonl")
 DEFAULT_RESOURCES = {"CPU": 4, "object_store_memory": 256 * 2**20}
 
 
@@ -26,7 +27,7 @@ class Hosts:
     """Boots the hosts on entry; on exit they die and their disks go.
 
     `head` and `workers` give each node's Ray resources, over `DEFAULT_RESOURCES`. `environment` is set on every host.
-    The client holds an installed copy of the checkout in ~/stealthrl, and is not part of the cluster.
+    The client is not part of the cluster. Its ~/stealthrl is an installed copy of the checkout, with `USERS_FILES`.
     """
 
     def __init__(
@@ -119,6 +120,9 @@ class Hosts:
     def _set_up_client(self, key: Path) -> None:
         copy = ["rsync", "--archive", "--exclude=/.git", "--filter=dir-merge,- .gitignore"]
         subprocess.run([*copy, f"{CHECKOUT}/", self.client.home / "stealthrl"], check=True)
+        for file in (self.client.home / "stealthrl" / name for name in USERS_FILES):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text("private")
         self.client.run("""make -C stealthrl install && echo 'PATH="$HOME/stealthrl/.venv/bin:$PATH"' >> .bashrc""")
 
         shutil.copy(key, self.client.home / "ssh_key")

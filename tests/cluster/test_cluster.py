@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from hosts import CLUSTER_FILE, DASHBOARD, Hosts
+from hosts import CLUSTER_FILE, DASHBOARD, USERS_FILES, Hosts
 from user import PACED, STEPS, User, wait_until
 
 from tests import tiny
@@ -39,6 +39,13 @@ def job(user):
     user.wait_for_steps("battered", job)
     user.hosts.open_dashboard()
     return job
+
+
+def test_ray_up_leaves_the_users_files_on_the_client(user):
+    holders = {
+        host.name for host in user.hosts.all for name in USERS_FILES if (host.home / "stealthrl" / name).exists()
+    }
+    assert holders == {"client"}
 
 
 def test_a_job_trains_across_three_hosts(user, job):

@@ -52,12 +52,6 @@ def test_both_files_install_alike(key):
 
 
 @both_files
-def test_uploads_the_checkout_without_environments_runs_or_history(cluster):
-    assert all((CHECKOUT / source).exists() for source in cluster["file_mounts"].values())
-    assert {"/.venv*", "/runs", "/.git"} <= set(cluster["rsync_exclude"])
-
-
-@both_files
 def test_leaves_the_results_folder_alone(cluster):
     assert "stealthrl-runs" not in json.dumps(cluster)
 
