@@ -7,7 +7,6 @@ one learner, which lives or dies as a whole, and replaces it as it would a singl
 import logging
 import os
 import socket
-import tempfile
 import uuid
 from concurrent.futures import Future
 from pathlib import Path
@@ -86,6 +85,8 @@ def _init_method(follower_hosts: list[str]) -> str:
     """The rendezvous URL. On one host it is a file, as Torch's TCP store listens on all interfaces and queries DNS."""
     host = ray.util.get_node_ip_address()
     if set(follower_hosts) == {host}:
-        return (Path(tempfile.gettempdir()) / f"stealthrl-ranks-{uuid.uuid4().hex}").as_uri()
+        # Ranks end by being killed, so Torch never deletes the file. It goes with the rest of Ray's session.
+        context = ray.get_runtime_context()
+        return Path(context.get_temp_dir(), context.get_session_name(), f"ranks-{uuid.uuid4().hex}").as_uri()
     with socket.create_server((host, 0)) as probe:
         return f"tcp://{host}:{probe.getsockname()[1]}"

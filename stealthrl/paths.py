@@ -8,12 +8,13 @@ import atexit
 import json
 import os
 import sys
-import tempfile
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 from stealthrl.errors import UserError
 from stealthrl.limits import LARGE_FILE, MAX_FILE_BYTES
+from stealthrl.scratch import scratch_folder
 
 MANIFEST = Path("stealthrl-bundle.json")
 STANDARD_INPUT = "-"
@@ -45,19 +46,22 @@ def _is_pipe(name: str) -> bool:
 def _saved_stream(name: str) -> Path:
     """Copies a pipe to a temporary file, so that it can be read twice or uploaded to a cluster."""
     source = sys.stdin.buffer if name == STANDARD_INPUT else expand_home(name).open("rb")
-    with tempfile.NamedTemporaryFile(prefix="stealthrl-", delete=False) as saved:
-        atexit.register(Path(saved.name).unlink, missing_ok=True)
+    until_exit = ExitStack()
+    atexit.register(until_exit.close)
+    copy = until_exit.enter_context(scratch_folder()) / "stream"
+    with copy.open("wb") as saved:
         while piece := source.read(2**20):
             saved.write(piece)
             if saved.tell() > MAX_FILE_BYTES:
                 raise UserError(f"{name} {LARGE_FILE}.")
-    return Path(saved.name)
+    return copy
 
 
 def _join(pieces: list[str], target: Path) -> None:
-    with tempfile.NamedTemporaryFile(dir=".", delete=False) as joined:
-        for piece in pieces:
-            places = (Path(folder, piece, "bytes") for folder in sys.path)
-            joined.write(next(place for place in places if place.exists()).read_bytes())
-    target.parent.mkdir(parents=True, exist_ok=True)
-    Path(joined.name).replace(target)
+    with scratch_folder(Path.cwd()) as scratch:
+        with (scratch / "joined").open("wb") as joined:
+            for piece in pieces:
+                places = (Path(folder, piece, "bytes") for folder in sys.path)
+                joined.write(next(place for place in places if place.exists()).read_bytes())
+        target.parent.mkdir(parents=True, exist_ok=True)
+        (scratch / "joined").replace(target)

@@ -4,7 +4,6 @@ import os
 import secrets
 import shutil
 import site
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ import psutil
 from actors.placement import Resources
 from stealthrl.errors import UserError
 from stealthrl.models.hardware import GIB, memory_gib
+from stealthrl.scratch import parent_for_ray, scratch_folder
 from stealthrl_jobs.process import signals_restored
 
 LOOPBACK = next((name for name in psutil.net_if_addrs() if name in ("lo", "lo0")), "lo")
@@ -45,19 +45,17 @@ _TOKEN = secrets.token_hex(32)  # It keeps Ray from writing one into the user's 
 def embedded_ray(host: Resources, logs: Path | None) -> Iterator[None]:
     """Starts Ray, and ends it with all its processes. Their logs end up under `logs`."""
     environment = _QUIET | os.environ | ENVIRONMENT | {"RAY_AUTH_TOKEN": _TOKEN}
-    # The path of a socket is limited to about 100 characters, which rules out most other temporary folders.
-    scratch_folder = tempfile.TemporaryDirectory(prefix="srl", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
     constants = patch.multiple("ray._private.ray_constants", **_READ_AT_IMPORT)
-    with patch.dict(os.environ, environment), constants, scratch_folder as scratch:
+    with patch.dict(os.environ, environment), constants, scratch_folder(parent_for_ray()) as scratch:
         import ray
 
         if ray.is_initialized():
             raise UserError("This process is connected to Ray already. Call ray.shutdown(), or use the local backend.")
         # Ray's head asks cloud metadata addresses where it is, unless its home has this file.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         home, others = str(Path.home()), set(psutil.Process().children())
         try:
-            with patch.dict(os.environ, PYTHONUSERBASE=site.getuserbase(), HOME=scratch), signals_restored():
+            with patch.dict(os.environ, PYTHONUSERBASE=site.getuserbase(), HOME=str(scratch)), signals_restored():
                 ray.init(
                     address="local",
                     num_cpus=int(host["CPU"]),
@@ -68,7 +66,7 @@ def embedded_ray(host: Resources, logs: Path | None) -> Iterator[None]:
                     log_to_driver=False,
                     logging_level="error",
                     runtime_env={"env_vars": {"HOME": home}},
-                    _temp_dir=scratch,
+                    _temp_dir=str(scratch),
                 )
             yield
         finally:

@@ -8,7 +8,6 @@ import os
 import shlex
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from stealthrl.messages import say
 from stealthrl.models.hub import model_files
 from stealthrl.paths import MANIFEST, locate
 from stealthrl.scoring.user_code import is_installed, source_files
+from stealthrl.scratch import scratch_folder
 from stealthrl.stages import Stage
 from stealthrl.training.run_folder import RunFolder
 from stealthrl_jobs.process import Interrupted
@@ -33,8 +33,8 @@ PIECE_BYTES = 64 * 2**20
 def submit(address: str, stages: Iterable[Stage] = (), files: Iterable[str] = (), runs: Iterable[str] = ()) -> int:
     """Runs this process's command line as a job, and returns the job's exit status."""
     client = _connect(address)
-    with tempfile.TemporaryDirectory() as scratch:
-        bundle = JobBundle(Path(scratch))
+    with scratch_folder() as scratch:
+        bundle = JobBundle(scratch)
         bundle.add_all(list(stages), files, runs)
         runtime_env: dict[str, Any] = {"working_dir": str(bundle.working_dir), "env_vars": _ENVIRONMENT}
         if bundle.pieces:  # Ray fails on an empty list.
