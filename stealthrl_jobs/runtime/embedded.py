@@ -14,6 +14,7 @@ import psutil
 
 from actors.placement import Resources
 from stealthrl.errors import UserError
+from stealthrl.messages import warn
 from stealthrl.models.hardware import GIB, memory_gib
 from stealthrl.scratch import parent_for_ray, scratch_folder
 from stealthrl_jobs.process import signals_restored
@@ -78,8 +79,20 @@ def embedded_ray(host: Resources, logs: Path | None) -> Iterator[None]:
                 ray.shutdown()
                 _end(started)
             if logs:
-                for session_logs in Path(scratch).glob("session_2*/logs"):
-                    shutil.copytree(session_logs, logs / session_logs.parent.name, ignore_dangling_symlinks=True)
+                for session_logs in scratch.glob("session_2*/logs"):
+                    _save_logs(session_logs, logs / session_logs.parent.name)
+
+
+def _save_logs(source: Path, target: Path) -> None:
+    """Never raises, as that would hide the command's own error or fail one that has finished."""
+    try:
+        # `copytree` would go on after a failure, and then list every file.
+        for file in filter(Path.is_file, source.rglob("*")):
+            (copy := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+    except OSError as error:
+        shutil.rmtree(target, ignore_errors=True)  # The results need the room more.
+        warn(f"Ray's logs were not saved: {error.strerror or error}.")
 
 
 def _end(processes: list[psutil.Process]) -> None:

@@ -1,13 +1,18 @@
 """What embedded Ray would be started with. It is not started here."""
 
+import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from actors.engines.choice import start_engine
+from stealthrl.errors import RunError
+from stealthrl_jobs.runtime.embedded import embedded_ray
 from tests import tiny
 
 SETTINGS_AT_START = """
@@ -56,6 +61,47 @@ def test_it_is_started_with_every_look_up_off(tmp_path, earlier):
     assert (settings["address"], settings["include_dashboard"], settings["resources"]) == ("local", False, {"TPU": 0})
     assert settings["RAY_AUTH_MODE"] == "token" and len(settings["RAY_AUTH_TOKEN"]) == 64
     assert settings["HOME"] != home_afterwards == settings["runtime_env"]["env_vars"]["HOME"] == str(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def ray_that_only_logs(monkeypatch):
+    def write_logs(_temp_dir, **arguments):
+        (folder := Path(_temp_dir, "session_2030/logs/serve")).mkdir(parents=True)
+        for number in range(3):
+            (folder / f"{number}.log").write_text("Said.")
+        (folder / "dangling").symlink_to("gone")
+
+    monkeypatch.setattr("ray.init", write_logs)
+
+
+@pytest.fixture
+def room_for_one_file(monkeypatch):
+    room = [shutil.copyfile]
+
+    def copy(source, target):
+        if not room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        room.pop()(source, target)
+
+    monkeypatch.setattr(shutil, "copyfile", copy)
+
+
+def test_a_failed_commands_logs_are_saved(tmp_path, ray_that_only_logs):
+    with pytest.raises(RunError), embedded_ray({"CPU": 1, "GPU": 0}, tmp_path):
+        raise RunError
+    assert [log.read_text() for log in tmp_path.glob("session_2030/serve/*")] == ["Said."] * 3
+
+
+def test_a_full_disk_leaves_the_commands_own_error(tmp_path, ray_that_only_logs, room_for_one_file):
+    with pytest.raises(RunError, match="its own"), embedded_ray({"CPU": 1, "GPU": 0}, tmp_path):
+        raise RunError("its own")
+
+
+def test_logs_that_do_not_fit_fail_no_command_and_take_no_room(tmp_path, caplog, ray_that_only_logs, room_for_one_file):
+    with embedded_ray({"CPU": 1, "GPU": 0}, tmp_path):
+        pass
+    assert caplog.messages == ["Ray's logs were not saved: No space left on device."]
     assert list(tmp_path.iterdir()) == []
 
 
