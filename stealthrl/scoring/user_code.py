@@ -5,30 +5,37 @@ import importlib
 import importlib.util
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stealthrl.errors import UserError, one_line
 from stealthrl.hashing import digest
 
 # Every host has these already, and uploading some of their files would shadow the rest.
 _OUR_PACKAGES = {"stealthrl", "learner", "reward_serving", "actors", "stealthrl_jobs"}
-_imported: dict[str, str] = {}  # The hash of each of the user's packages, when this process imported it.
+_imported: dict[Path, str] = {}  # The hash of each of the user's files, when this process imported it.
+
+
+class _Source(NamedTuple):
+    """A module's file, or a whole package, and the entry of `sys.path` that it is under."""
+
+    path: Path
+    root: Path
 
 
 def load_callable(target: str) -> Callable[..., Any]:
     """Imports the callable. If its files have changed since an earlier call, their modules are imported afresh."""
     module, _, attribute = target.partition(":")
-    files, top = list(source_files(target).values()), module.partition(".")[0]
-    if _imported.setdefault(top, now := digest(files)) != now and top not in _OUR_PACKAGES:
-        for name, each in sys.modules.copy().items():
-            if Path(getattr(each, "__file__", None) or "") in files:
-                del sys.modules[name]
-        _imported[top] = now
+    hashes = {file: digest([file]) for file in source_files(target).values()}
+    has_changed = any(_imported.get(file, now) != now for file, now in hashes.items())
+    if has_changed and module.partition(".")[0] not in _OUR_PACKAGES:
+        _forget_modules(hashes)
+    _imported.update(hashes)
     try:
         found = getattr(importlib.import_module(module), attribute)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UserError(f"Cannot load '{target}'. {one_line(error)}") from None
     if not callable(found):
         raise UserError(f"'{target}' is not callable.")
@@ -36,22 +43,27 @@ def load_callable(target: str) -> Callable[..., Any]:
 
 
 def source_files(target: str) -> dict[Path, Path]:
-    """The target's module or package and the sibling modules that it imports, keyed by path relative to `sys.path`."""
-    top = target.partition(":")[0].partition(".")[0]
+    """The target's module or package and those beside it that it imports, keyed by path relative to `sys.path`.
+
+    A package, which has an `__init__.py`, counts whole, with its data. Any other folder may hold a user's texts, so
+    only the modules that are imported from it count.
+    """
+    module = target.partition(":")[0]
     _search_working_folder()
-    location = _find(top)
-    if location is None:
-        raise UserError(f"Cannot load '{target}': no module '{top}' is in the working folder or installed.")
+    start = _find(module)
+    if start is None:
+        raise UserError(f"Cannot load '{target}': no module '{module}' is in the working folder or installed.")
 
     files: dict[Path, Path] = {}
-    waiting, seen = [location], {top, *_OUR_PACKAGES}
+    waiting, seen = [start], {start}
     while waiting:
-        for file in _files_of(waiting.pop()):
-            files[file.relative_to(location.parent)] = file
+        for file in _files_of(waiting.pop().path):
+            files[relative := file.relative_to(start.root)] = file
             if file.suffix == ".py" and not is_installed(file):
-                names = set(_imported_names(file)) - seen
-                seen |= names
-                waiting += [found for name in names if (found := _find(name)) and found.parent == location.parent]
+                names = set(_imported_names(file, relative.parent.parts))
+                found = (_find(name) for name in names if name.partition(".")[0] not in _OUR_PACKAGES)
+                waiting += (new := {each for each in found if each and each.root == start.root} - seen)
+                seen |= new
     return files
 
 
@@ -59,12 +71,30 @@ def is_installed(path: Path) -> bool:
     return any(path.is_relative_to(sysconfig.get_path(kind)) for kind in ("purelib", "platlib", "stdlib"))
 
 
-def _find(name: str) -> Path | None:
+def _forget_modules(files: Container[Path]) -> None:
+    for name, module in sys.modules.copy().items():
+        if Path(getattr(module, "__file__", None) or "") in files:
+            del sys.modules[name]
+            parent, _, child = name.rpartition(".")
+            # A plain folder's module stays, and `from parent import child` would find the old child there.
+            if parent in sys.modules and not getattr(sys.modules[parent], "__file__", None):
+                vars(sys.modules[parent]).pop(child, None)
+
+
+def _find(name: str) -> _Source | None:
+    """The module of a dotted name, or the outermost package that it is in. Imports nothing."""
+    top, *rest = name.split(".")
     try:
-        spec = importlib.util.find_spec(name)
+        spec, depth = importlib.util.find_spec(top), 0
     except ValueError:
         return None
-    return Path(next(iter(spec.submodule_search_locations or []), spec.origin or "")) if spec else None
+    while spec and spec.origin is None:  # A folder without `__init__.py`.
+        folders = list(spec.submodule_search_locations or [])
+        spec, depth = PathFinder.find_spec(rest.pop(0), folders) if rest else None, depth + 1
+    if spec is None:
+        return None
+    path = Path(next(iter(spec.submodule_search_locations or []), str(spec.origin)))
+    return _Source(path, path.parents[depth])
 
 
 def _files_of(location: Path) -> Iterator[Path]:
@@ -74,16 +104,18 @@ def _files_of(location: Path) -> Iterator[Path]:
             yield path
 
 
-def _imported_names(file: Path) -> Iterator[str]:
+def _imported_names(file: Path, package: Sequence[str]) -> Iterator[str]:
+    """The full dotted name of all that a file imports."""
     try:
         tree = ast.parse(file.read_bytes(), str(file))
     except SyntaxError as error:
         raise UserError(f"{file}, line {error.lineno}: {error.msg}.") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else ()
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
 
 
 def _search_working_folder() -> None:
