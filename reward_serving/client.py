@@ -11,11 +11,12 @@ from typing import Any
 
 import requests
 from ray import serve
-from ray.exceptions import RayError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayError
 from ray.job_submission import JobSubmissionClient
 from ray.serve.exceptions import RayServeException
 
 from reward_serving.batching import REQUEST_TEXTS, score_in_requests
+from reward_serving.dead_replicas import LogPlace, ReplicaLog, explain_death
 from reward_serving.deployment import DEPLOYMENT, Service, bind
 from stealthrl.errors import RunError, UserError
 from stealthrl.messages import counted, warn
@@ -32,11 +33,12 @@ class ServeScorer:
 
     request_size = REQUEST_TEXTS
 
-    def __init__(self, service: Service, attempts: int) -> None:
+    def __init__(self, service: Service, attempts: int, log_place: LogPlace = ReplicaLog.on_its_host) -> None:
         self.spec, allocation = service.spec, service.allocation
         # Enough to keep every replica busy, and so few that no request spends its deadline in a queue.
         self.concurrency = 2 * service.requests_per_batch * (allocation.max_replicas or allocation.replicas)
         self._attempts, self._deadline_s = attempts, service.deadline_s
+        self._application, self._log_place = service.application, log_place
         self._handle = serve.get_deployment_handle(DEPLOYMENT, service.application)
         self._slots = asyncio.Semaphore(_REQUESTS_IN_FLIGHT)
 
@@ -44,6 +46,7 @@ class ServeScorer:
         return await score_in_requests(self.spec, pairs, self._request, self.request_size)
 
     async def _request(self, pairs: list[Pair]) -> list[Score]:
+        death = None
         async with self._slots:
             for _ in range(self._attempts):
                 response = self._handle.score.remote(pairs)
@@ -53,11 +56,19 @@ class ServeScorer:
                 except TimeoutError:
                     response.cancel()
                     trouble = f"no answer in {self._deadline_s:g} s"
+                except (RayActorError, OutOfMemoryError) as error:
+                    death = str(error)
+                    trouble = "out of memory" if isinstance(error, OutOfMemoryError) else "its process died"
                 except (RayError, RayServeException) as error:
                     trouble = type(error).__name__
                 warn(f"Scorer '{self.spec.name}' lost a request ({trouble}).")
                 await asyncio.sleep(_RETRY_PAUSE_S)
-        raise RunError(f"Scorer '{self.spec.name}' stays down: {trouble}, after {counted(self._attempts, 'attempt')}.")
+        message = f"Scorer '{self.spec.name}' stays down: {trouble}, after {counted(self._attempts, 'attempt')}."
+        if mistake := _mistake_in(running().get(self._application)):  # The replica's successor does not start.
+            message += f" {mistake}"
+        elif death:
+            message += f" {explain_death(self._application, death, self._log_place)}"
+        raise RunError(message)
 
 
 def deploy(services: Sequence[Service]) -> None:
@@ -100,11 +111,13 @@ def set_replicas(application: str, count: int) -> None:
     _rest("POST", route, {"target_num_replicas": count})
 
 
-async def wait_until_ready(services: Sequence[Service], timeout_s: float) -> None:
+async def wait_until_ready(
+    services: Sequence[Service], timeout_s: float, log_place: LogPlace = ReplicaLog.on_its_host
+) -> None:
     deadline = time.monotonic() + timeout_s
     while True:
         applications = running()
-        waiting = [service for service in services if not _is_ready(service, applications.get(service.application))]
+        waiting = [each for each in services if not _is_ready(each, applications.get(each.application), log_place)]
         if not waiting:
             return
         if time.monotonic() > deadline:
@@ -112,16 +125,25 @@ async def wait_until_ready(services: Sequence[Service], timeout_s: float) -> Non
         await asyncio.sleep(0.5)
 
 
-def _is_ready(service: Service, application: Any) -> bool:
+def _is_ready(service: Service, application: Any, log_place: LogPlace) -> bool:
     if application is None:
         raise RunError(f"Scorer '{service.spec.name}' was taken down while it started.")
     deployment = application.deployments.get(DEPLOYMENT)
     if application.status == "DEPLOY_FAILED":
-        message = (deployment or application).message  # Serve keeps only the text of a replica's traceback.
-        if mistake := re.search(r"errors\.UserError: (.+)", message):
-            raise UserError(mistake[1])
-        raise RunError(f"Scorer '{service.spec.name}' failed to start. {message.strip().splitlines()[-1]}")
+        if mistake := _mistake_in(application):
+            raise UserError(mistake)
+        reason = (deployment or application).message.strip().splitlines()[-1]
+        if reason.startswith("ActorDiedError"):
+            reason = f"Its process died. {explain_death(service.application, reason, log_place)}"
+        raise RunError(f"Scorer '{service.spec.name}' failed to start. {reason}")
     return application.status == "RUNNING" or bool(deployment and deployment.replica_states.get("RUNNING"))
+
+
+def _mistake_in(application: Any) -> str | None:
+    """The UserError with which a replica failed to start. Serve keeps only the text of its traceback."""
+    deployment = application and application.deployments.get(DEPLOYMENT)
+    found = deployment and re.search(r"errors\.UserError: (.+)", deployment.message)
+    return found[1] if found else None
 
 
 def _of_scorers(applications: Mapping[str, Any]) -> dict[str, Any]:

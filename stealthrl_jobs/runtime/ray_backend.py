@@ -23,6 +23,7 @@ from stealthrl_jobs.runtime.embedded import embedded_ray
 from stealthrl_jobs.runtime.plan import Plan, make_plan
 
 if TYPE_CHECKING:
+    from reward_serving.dead_replicas import ReplicaLog
     from reward_serving.deployment import Service
 
 _ON_THE_HEAD = ResourceConfig(replicas=1, cpus=0, gpus=0, custom={HEAD: 0.001})  # A head may offer no CPU to reserve.
@@ -59,6 +60,12 @@ class RayBackend(BaseBackend):
             self._has_ray = True
         return plan
 
+    def _log_place(self, log: "ReplicaLog") -> str | None:
+        if self._site == "cluster":
+            return log.on_its_host()
+        saved = Path("logs", log.session.name, log.file.relative_to(log.session / "logs"))
+        return f"{saved} in the folder of the results" if self._folder else None
+
     @asynccontextmanager
     async def _running(self, stage: Stage) -> AsyncIterator[Running]:
         """Starts a stage's actors and scorers. On a cluster the scorers are leased, as other jobs may share them."""
@@ -70,8 +77,8 @@ class RayBackend(BaseBackend):
         services, deadlines = services_of(plan, stage.scorers), plan.config.deadlines
 
         async def when_ready() -> list[client.ServeScorer]:
-            await client.wait_until_ready(services, deadlines.start_s)
-            return [client.ServeScorer(service, deadlines.attempts) for service in services]
+            await client.wait_until_ready(services, deadlines.start_s, self._log_place)
+            return [client.ServeScorer(service, deadlines.attempts, self._log_place) for service in services]
 
         with ExitStack() as stack:
             if services and self._site == "cluster":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -23,6 +24,57 @@ async def cell(factor):
 asyncio.run(cell(1))
 asyncio.run(asyncio.to_thread(asyncio.run, cell(2)))
 """
+
+DYING = """
+import ctypes, os, signal
+
+def exits(texts):
+    print("the licence has run out")
+    os._exit(3)
+
+def crashes(texts):
+    ctypes.string_at(0)
+
+def is_killed(texts):
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+SCORES_WITH_EACH = """
+import asyncio, json, pathlib, sys
+from stealthrl.config import load_config
+from stealthrl.records import Pair
+from stealthrl.scoring.specs import ScorerSpec
+from stealthrl.stages import Stage
+from stealthrl_jobs.runtime.ray_backend import RayBackend
+
+async def failures(*targets):
+    specs = [ScorerSpec(name=f"python:{target}", kind="python", target=target) for target in targets]
+    try:
+        async with backend.scorers(Stage(load_config(None, ["deadlines.attempts=1"]), scorers=specs)) as scorers:
+            calls = (each.score([Pair("", "A text.")]) for each in scorers)
+            return await asyncio.gather(*calls, return_exceptions=True)
+    except Exception as error:
+        return [error]
+
+with RayBackend(set(), "embedded", pathlib.Path("out")) as backend:
+    errors = [error for stage in sys.argv[1:] for error in backend.run(failures(*stage.split()))]
+print(json.dumps([f"{type(error).__name__}: {error}" for error in errors]))
+"""
+
+
+def test_a_function_that_ends_its_process_is_reported_in_its_own_words(tmp_path):
+    (tmp_path / "dying.py").write_text(DYING)
+    (tmp_path / "dies_at_import.py").write_text("import os, sys; print('no driver', file=sys.stderr); os._exit(1)")
+    (tmp_path / "exits_at_import.py").write_text("raise SystemExit('no key')")
+    targets = ("dying:exits", "dying:crashes", "dying:is_killed", "dies_at_import:f", "exits_at_import:f")
+    stages = (" ".join(targets[:3]), *targets[3:])
+    command = Command(*stages, program=(sys.executable, "-c", SCORES_WITH_EACH), cwd=tmp_path).finish()
+    *deaths, mistake = json.loads(command.stdout.splitlines()[-1])
+
+    words = ('"the licence has run out"', "Segmentation fault", "lack of memory", '"no driver"')
+    for target, message, expected in zip(targets, deaths, words, strict=False):
+        assert message.startswith(f"RunError: Scorer 'python:{target}'") and expected in message, message
+    assert "no driver" in (tmp_path / "out" / re.search(r"Its log is (\S+)", deaths[-1])[1]).read_text()
+    assert mistake == "UserError: Cannot load 'exits_at_import:f'. SystemExit: no key"
 
 
 def test_the_api_serves_closures_on_two_rays_in_turn():
