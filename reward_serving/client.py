@@ -34,18 +34,25 @@ class ServeScorer:
     request_size = REQUEST_TEXTS
 
     def __init__(self, service: Service, attempts: int, log_place: LogPlace = ReplicaLog.on_its_host) -> None:
-        self.spec, allocation = service.spec, service.allocation
-        # Enough to keep every replica busy, and so few that no request spends its deadline in a queue.
-        self.concurrency = 2 * service.requests_per_batch * (allocation.max_replicas or allocation.replicas)
+        self.spec, self.concurrency = service.spec, service.concurrency
         self._attempts, self._deadline_s = attempts, service.deadline_s
         self._application, self._log_place = service.application, log_place
         self._handle = serve.get_deployment_handle(DEPLOYMENT, service.application)
         self._slots = asyncio.Semaphore(_REQUESTS_IN_FLIGHT)
 
     async def score(self, pairs: Sequence[Pair]) -> list[dict[str, Score]]:
-        return await score_in_requests(self.spec, pairs, self._request, self.request_size)
+        return await score_in_requests(self.spec, pairs, self.request, self.request_size)
 
-    async def _request(self, pairs: list[Pair]) -> list[Score]:
+    async def ask_every_replica(self, pairs: list[Pair]) -> list[list[Score]]:
+        """Each replica's scores, or no list at all if one of them does not answer."""
+        try:
+            async with asyncio.timeout(self._deadline_s):
+                first = await self._handle.score.remote(pairs)  # Unlike a broadcast, this waits for a replica.
+                return [first, *await self._handle.broadcast("score", pairs).results_async()]
+        except (TimeoutError, RayError, RayServeException):
+            return []
+
+    async def request(self, pairs: list[Pair]) -> list[Score]:
         death = None
         async with self._slots:
             for _ in range(self._attempts):
@@ -98,6 +105,10 @@ def replicas(application: dict[str, Any]) -> list[dict[str, Any]]:
     return application["deployments"].get(DEPLOYMENT, {}).get("replicas", [])
 
 
+def target_replicas(application: str) -> int | None:
+    return details().get(application, {}).get("deployments", {}).get(DEPLOYMENT, {}).get("target_num_replicas")
+
+
 def allocation(name: str, application: dict[str, Any], count: int) -> Allocation:
     """The resources that `count` replicas of a running scorer would need."""
     asked = application["deployments"][DEPLOYMENT]["deployment_config"]["ray_actor_options"]
@@ -116,7 +127,7 @@ async def wait_until_ready(
 ) -> None:
     deadline = time.monotonic() + timeout_s
     while True:
-        applications = running()
+        applications = running() if services else {}
         waiting = [each for each in services if not _is_ready(each, applications.get(each.application), log_place)]
         if not waiting:
             return

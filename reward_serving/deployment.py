@@ -36,6 +36,15 @@ class Service:
         return math.ceil(self.allocation.batch_size / REQUEST_TEXTS)
 
     @property
+    def concurrency(self) -> int:
+        """Enough requests to keep every replica busy, and so few that none spends its deadline in a queue."""
+        return 2 * self.requests_per_batch * (self.allocation.max_replicas or self.allocation.replicas)
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.spec.kind in ("python", "custom")
+
+    @property
     def has_fixed_count(self) -> bool:
         return self.allocation.max_replicas is None
 

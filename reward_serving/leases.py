@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import ray
@@ -36,6 +37,7 @@ class LeaseManager:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._expiries: dict[Lease, float] = {}
+        self._has_deployed = False
         self._stay_key = f"{NAMESPACE}/stays/{service.application}"  # In Ray's store, to outlast a restart.
         # After a restart, the jobs need a moment to renew their leases.
         self._first_sweep = time.monotonic() + LEASE_S
@@ -45,7 +47,15 @@ class LeaseManager:
         application = client.running().get(self._service.application)
         if application is None or application.status == "DEPLOY_FAILED":
             client.deploy([self._service])
+            self._has_deployed = True
         self.renew(lease)
+
+    def starter(self) -> str | None:
+        """Ray's id of the job whose files the replicas were started with, if that is known."""
+        return ray.get_runtime_context().get_job_id() if self._has_deployed else None
+
+    def service(self) -> Service:
+        return self._service
 
     def renew(self, lease: Lease) -> None:
         self._expiries[lease] = time.monotonic() + LEASE_S
@@ -150,3 +160,16 @@ def take_down(application: str, force: bool) -> list[str]:
     else:
         serve.delete(application)
     return []
+
+
+def take_down_if_idle(application: str) -> Service | None:
+    """Removes a scorer that stays although no job uses it. Returns its service, with the replicas that it had."""
+    if (manager := find_manager(application)) is None:
+        return None
+    try:
+        service, (_, stays) = ray.get([manager.service.remote(), manager.usage.remote()], timeout=CONTROL_TIMEOUT_S)
+    except RayActorError:
+        return None
+    if service.has_fixed_count and (count := client.target_replicas(application)):
+        service = replace(service, allocation=replace(service.allocation, replicas=count))
+    return service if stays and not take_down(application, force=False) else None

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from actors.placement import HEAD
 from stealthrl.config import ResourceConfig
 from stealthrl.errors import UserError, one_line
+from stealthrl.protocols import RunningScorer, together
 from stealthrl.scoring.specs import ScorerSpec
 from stealthrl.stages import Stage
 from stealthrl_jobs.process import Site, job_id
@@ -73,14 +74,23 @@ class RayBackend(BaseBackend):
         from actors.pool import ActorPool
         from reward_serving import client
         from reward_serving.leases import leased
+        from reward_serving.user_scorers import UserScorer
 
         services, deadlines = services_of(plan, stage.scorers), plan.config.deadlines
+        checked = [each for each in services if each.runs_user_code and self._site == "cluster"]
+        services = [each for each in services if each not in checked]
+        functions: list[UserScorer] = []
 
-        async def when_ready() -> list[client.ServeScorer]:
-            await client.wait_until_ready(services, deadlines.start_s, self._log_place)
-            return [client.ServeScorer(service, deadlines.attempts, self._log_place) for service in services]
+        async def when_ready() -> list[RunningScorer]:
+            others = client.wait_until_ready(services, deadlines.start_s, self._log_place)
+            _, *ready = await together([others, *(each.when_ready() for each in functions)])
+            ready += [client.ServeScorer(service, deadlines.attempts, self._log_place) for service in services]
+            return sorted(ready, key=lambda scorer: stage.scorers.index(scorer.spec))
 
         with ExitStack() as stack:
+            for service in checked:
+                functions.append(stack.enter_context(closing(UserScorer(service, job_id(), deadlines, self.call))))
+                await self.call(functions[-1].open)
             if services and self._site == "cluster":
                 await self.call(lambda: stack.enter_context(leased(services, job_id())))
             elif services:

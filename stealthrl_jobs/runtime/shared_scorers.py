@@ -9,8 +9,8 @@ import yaml
 
 from actors.placement import check_placement, hosts_at_max_scale, max_workers
 from reward_serving import client
-from reward_serving.deployment import serve_config
-from reward_serving.leases import find_manager, leased, take_down
+from reward_serving.deployment import Service, serve_config
+from reward_serving.leases import find_manager, leased, take_down, take_down_if_idle
 from stealthrl.config import Config
 from stealthrl.errors import UserError, suggest
 from stealthrl.messages import say
@@ -26,11 +26,24 @@ from stealthrl_jobs.runtime.ray_backend import services_of
 def up(config: Config) -> None:
     runtime = prepare("serve up", (None, ()), [reward_stage(config)], "ray")
     services = services_of(runtime.plans[0], reward_scorers(runtime.pinned(config)))
+    for service in (each for each in services if each.runs_user_code):
+        _make_way_for(service)
     with leased(services, job_id()) as managers:
         # A scorer that fails to start must not outlive this job.
         asyncio.run(client.wait_until_ready(services, config.deadlines.start_s))
         staying = [manager.stay.remote(service) for manager, service in zip(managers, services, strict=True)]
         ray.get(staying, timeout=client.CONTROL_TIMEOUT_S)
+
+
+def _make_way_for(service: Service) -> None:
+    """Stops a user's function that no job uses, as it may have changed. A restart would change a job's scores."""
+    if take_down_if_idle(service.application) or not (jobs := _usage(service.application)[0]):
+        return
+    in_use = f"{service.application} is used by job {', '.join(jobs)}"
+    manager = find_manager(service.application)
+    if manager and ray.get(manager.service.remote(), timeout=client.CONTROL_TIMEOUT_S) != service:
+        raise UserError(f"{in_use}, so it cannot restart with other settings. `serve scale` changes its replicas.")
+    say(f"{in_use}, so it stays as it was loaded.")
 
 
 def status() -> Iterator[Row]:

@@ -159,6 +159,7 @@ def test_two_jobs_share_scorers_and_faults_changed_nothing(user):
     unbroken, stopped = map(user.job_of, commands)
     user.hurry(False)
     user.wait_for_steps("stopped", stopped, 1)
+    user.wait_for_steps("unbroken", unbroken, 1)  # The later job has a copy of the function until it has scored.
     status = [json.loads(line) for line in user.stealthrl("serve status").stdout.splitlines()]
     show("Shared", status)
     assert [(row["jobs"], len(row["replicas"])) for row in status] == [(sorted([unbroken, stopped]), 1)] * 2
