@@ -47,8 +47,9 @@ class ServeScorer:
         """Each replica's scores, or no list at all if one of them does not answer."""
         try:
             async with asyncio.timeout(self._deadline_s):
-                first = await self._handle.score.remote(pairs)  # Unlike a broadcast, this waits for a replica.
-                return [first, *await self._handle.broadcast("score", pairs).results_async()]
+                # Unlike a broadcast, this waits for a replica to start.
+                first = await self._handle.score.remote(pairs, self._deadline_s)
+                return [first, *await self._handle.broadcast("score", pairs, self._deadline_s).results_async()]
         except (TimeoutError, RayError, RayServeException):
             return []
 
@@ -56,7 +57,7 @@ class ServeScorer:
         death = None
         async with self._slots:
             for _ in range(self._attempts):
-                response = self._handle.score.remote(pairs)
+                response = self._handle.score.remote(pairs, self._deadline_s)
                 try:
                     async with asyncio.timeout(self._deadline_s):
                         return await response

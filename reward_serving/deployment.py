@@ -53,19 +53,19 @@ class ScorerReplica:
     def __init__(self, service: Service) -> None:
         service.allocation.claim_threads()
         self._scorer = Scorer(service.spec, service.allocation.device)
-        self._deadline_s = service.deadline_s
         self._score_batch.set_max_batch_size(service.requests_per_batch)
 
-    async def score(self, pairs: list[Pair]) -> list[Score]:
+    async def score(self, pairs: list[Pair], deadline_s: float) -> list[Score]:
+        """The deadline is the caller's, as jobs that share a replica may allow it more time than its starter did."""
         if len(pairs) > REQUEST_TEXTS or any(len(text) > MAX_TEXT_CHARACTERS for pair in pairs for text in pair):
             raise ValueError(f"A request holds at most {REQUEST_TEXTS} texts of {MAX_TEXT_CHARACTERS:,} characters.")
-        return await self._score_batch(pairs)
+        return await self._score_batch(pairs, deadline_s)
 
     @serve.batch(batch_wait_timeout_s=0.02)
-    async def _score_batch(self, requests: list[list[Pair]]) -> list[list[Score]]:
+    async def _score_batch(self, requests: list[list[Pair]], deadlines_s: list[float]) -> list[list[Score]]:
         pairs = [pair for request in requests for pair in request]
         # In a thread, so that the replica still answers Serve while it works.
-        watchdog = asyncio.get_running_loop().call_later(self._deadline_s, _exit_replica, "A batch timed out.")
+        watchdog = asyncio.get_running_loop().call_later(max(deadlines_s), _exit_replica, "A batch timed out.")
         scores = iter(await asyncio.to_thread(self._score_or_exit, pairs))
         watchdog.cancel()
         return [list(islice(scores, len(request))) for request in requests]

@@ -20,18 +20,22 @@ def replica_context(monkeypatch):
     monkeypatch.setattr("ray.serve.get_replica_context", lambda: context)
 
 
-def ask(*requests):
+def ask(*requests, starters_deadline_s=600):
     spec = ScorerSpec(name="own", kind="python", target="tests.user_functions:batch_size_and_length")
-    replica = ScorerReplica(Service("own", spec, Allocation("own", batch_size=16, cpus=1), deadline_s=600))
+    replica = ScorerReplica(Service("own", spec, Allocation("own", batch_size=16, cpus=1), starters_deadline_s))
 
     async def at_once():
-        return await asyncio.gather(*(replica.score([Pair("", text) for text in texts]) for texts in requests))
+        return await asyncio.gather(*(replica.score([Pair("", text) for text in texts], 600) for texts in requests))
 
     return [[score["score"] for score in reply] for reply in asyncio.run(at_once())]
 
 
-def test_requests_are_batched_and_each_gets_its_own_scores():
-    assert ask(["a", "bb"], ["ccc"], ["dddd"]) == [[301, 302], [303], [104]]
+def test_requests_are_batched_and_each_gets_its_own_scores_within_its_own_deadline(monkeypatch):
+    # In one test, as `serve.batch` stays bound to the first event loop that uses it.
+    exits = []
+    monkeypatch.setattr("reward_serving.deployment._exit_replica", exits.append)
+    assert ask(["a", "bb"], ["ccc"], ["dddd"], starters_deadline_s=0) == [[301, 302], [303], [104]]
+    assert exits == []
 
 
 @pytest.mark.parametrize(
