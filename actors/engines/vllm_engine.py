@@ -1,8 +1,6 @@
 """Samples with vLLM, inside this process."""
 
 import itertools
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +11,7 @@ from stealthrl.models.hardware import GIB, memory_gib, resolve_dtype
 from stealthrl.models.hub import fetch, read_model_config
 from stealthrl.models.memory import kv_cache_bytes, model_shape, rollout_gib
 from stealthrl.records import Adapter, Completion
+from stealthrl.scratch import scratch_folder
 
 # Samples share only whole blocks of their prompt. vLLM's 128 for a CPU is more than most prompts have.
 BLOCK_TOKENS = {"cpu": 32, "cuda": None}
@@ -77,10 +76,10 @@ class VllmEngine(Engine):
         """Loads the adapter into vLLM as a LoRA. vLLM caches it by its number, so each adapter gets a new one."""
         from vllm.lora.request import LoRARequest
 
-        with tempfile.TemporaryDirectory() as folder:
-            (Path(folder) / "adapter_config.json").write_text(adapter.peft_config)
-            (Path(folder) / "adapter_model.safetensors").write_bytes(adapter.weights)
-            request = LoRARequest(adapter.id, next(self._lora_ids), folder)
+        with scratch_folder() as folder:
+            (folder / "adapter_config.json").write_text(adapter.peft_config)
+            (folder / "adapter_model.safetensors").write_bytes(adapter.weights)
+            request = LoRARequest(adapter.id, next(self._lora_ids), str(folder))
             self._llm.llm_engine.add_lora(request)
         return request
 

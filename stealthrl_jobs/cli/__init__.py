@@ -1,5 +1,6 @@
 """The command line. Each command takes its options, calls the API and prints what that returns."""
 
+from stealthrl.scratch import clear_abandoned
 import io
 import os
 import sys
@@ -35,6 +36,7 @@ def _options(version: Annotated[bool, Option("--version", help="Prints the versi
 def main() -> None:
     """Runs a command, and turns what ends it early into a line and a status."""
     raise_on_signals()
+    clear_abandoned()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Its YAML and JSON are UTF-8 in every locale.
     try:
