@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from stealthrl.evaluation.thresholds import TARGETS
+from stealthrl.config import TARGETS
 from stealthrl.files import read_rows
 
 

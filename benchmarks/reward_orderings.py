@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.scorers import LocalScorers
-from stealthrl.attacks.edits import with_homoglyphs
+from stealthrl.attacks.edits import EDITS
 from stealthrl.config import Config, load_config
 from stealthrl.config.loading import DEFAULT_PRESET
 from stealthrl.data.reader import SAMPLE, read_records
@@ -45,7 +45,7 @@ def cases() -> Iterator[tuple[Record, dict[str, str]]]:
             "other text": written[other.id]["faithful"],
             "repetition": " ".join([*parts, parts[-1]]),
             "word salad": " ".join(random.Random(0).sample(words, len(words))),
-            "look-alikes": with_homoglyphs(good, 0.01, seed=0),
+            "look-alikes": EDITS["homoglyph"](good, 0.01, seed=0),
             "invisible": good.replace(" ", " \u200b", 1),
         }
         yield source, written[source.id] | made

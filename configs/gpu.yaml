@@ -21,6 +21,7 @@ reward:
     - name: fast-detectgpt
       model: EleutherAI/gpt-neo-2.7B
 evaluation:
+  rewritten_texts: 2000
   detectors:
     - {name: binoculars, model: tiiuae/falcon-7b-instruct, observer_model: tiiuae/falcon-7b}
     - {name: likelihood, model: EleutherAI/gpt-neo-2.7B}

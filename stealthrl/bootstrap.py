@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from stealthrl.messages import percent
+
 CAUGHT = np.inf  # The score of a rewrite that is too short to judge: it has evaded nothing.
 
 # Beyond this many, documents are resampled in random bundles, which caps the cost and leaves the variance unchanged.
@@ -47,6 +49,12 @@ class Estimate:
         return Estimate.of(self.resamples - other.resamples, min(self.count, other.count))
 
 
+def with_range(figure: Estimate) -> str:
+    if figure.value is None or figure.interval is None:
+        return "not measured"
+    return f"{percent(figure.value)} ({percent(figure.interval[0])} to {percent(figure.interval[1])})"
+
+
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
     centre, spread = share + _Z**2 / (2 * count), _Z * (share * (1 - share) / count + (_Z / count / 2) ** 2) ** 0.5
     return max(0.0, (centre - spread) / (1 + _Z**2 / count)), min(1.0, (centre + spread) / (1 + _Z**2 / count))
@@ -75,7 +83,10 @@ class Resampler:
         self._weights = np.hstack([np.ones((units, 1)), random.poisson(1, (units, resamples))])
 
     def total(self, rows: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(self._unit[rows], values, minlength=len(self._weights)) @ self._weights
+        by_unit = np.bincount(self._unit[rows], values, minlength=len(self._weights))
+        # A sparse product skips the units that have no row, and needs no threads, which stall on a busy machine.
+        used = np.flatnonzero(by_unit)
+        return (sparse.csr_array((by_unit[used], used, [0, len(used)]), (1, len(by_unit))) @ self._weights)[0]
 
     def mean(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         return _divide(self.total(rows, values), self.total(rows))

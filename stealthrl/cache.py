@@ -4,9 +4,8 @@ This is how evaluations, repairs and `paraphrase` resume. Kept scores of a detec
 come out the same again. A policy or a judge is loaded only if it has work left.
 """
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from stealthrl.config import Config
 from stealthrl.errors import RunError
 from stealthrl.files import append_rows, read_rows, truncate_log
 from stealthrl.hashing import key_of
-from stealthrl.messages import counted, say, warn
+from stealthrl.messages import counted, progress, say, warn
 from stealthrl.protocols import Backend, Output, RunningScorer, together
 from stealthrl.records import Measures, Pair, Prompt, Record, Row, Score, ScoreFailure
 from stealthrl.rewriting import Policy, Rewrite, rewrite, rewrite_seeds
@@ -27,7 +26,6 @@ from stealthrl.text import count_words
 KEPT = "kept"
 
 _SAMPLES_PER_ACTOR = 48
-_PROGRESS_S = 30.0
 _TOO_COSTLY_TO_CHECK = ("judge", "semantic")  # They are ours, and their identity holds a hash of their weights.
 _MAX_WITNESS_CHARACTERS = 100_000
 
@@ -63,7 +61,6 @@ class CachedBackend:
         folder = output.folder / KEPT if output else None
         self._rewrites = ResultCache(folder and folder / "rewrites.jsonl")
         self._scores = ResultCache(folder and folder / "scores.jsonl")
-        self._last_progress = time.monotonic()
         self._prefixes: dict[str, str] = {}  # By a scorer's identity, once its kept scores have been checked.
         self._records: dict[str, Row] = {}  # Each scorer's generation and witnesses, kept with the next scores.
         self._asked: dict[str, set[str]] = {"rewrite": set(), "score": set()}
@@ -168,34 +165,32 @@ class CachedBackend:
 
     async def _sample(self, work: Sequence[tuple[Policy, _Missing]], on_batch: _Callback) -> None:
         config = work[0][0].config
-        done, total = 0, sum(len(keys) for _, items in work for _, keys in items)
+        total = sum(len(keys) for _, items in work for _, keys in items)
         async with self.backend.sampler(rewriting_stage(config)) as sampler:
             untrained = "" if any(policy.adapter for policy, _ in work) else ", untrained"
             say(f"Rewriting with {config.model.name}{untrained}, on {sampler.engine}.")
-            for policy, items in work:
-                size = max(1, _SAMPLES_PER_ACTOR // max(len(keys) for _, keys in items)) * sampler.replicas
-                for batch in (items[start : start + size] for start in range(0, len(items), size)):
+            with progress("Rewrites", total, self._publish) as advance:
+                for policy, batch in _batches(work, sampler.replicas):
                     prompts = [Prompt(source, tuple(keys)) for source, keys in batch]
                     groups = await rewrite(sampler, prompts, policy.adapter, policy.config.rollout)
                     keys = [key for _, by_seed in batch for key in by_seed.values()]
                     self._rewrites.add(dict(zip(keys, chain(*groups), strict=True)))
                     on_batch()
-                    self._progress("Rewrites", done := done + len(keys), total)
+                    advance(len(keys))
 
     async def _score(self, stage: Stage, missing: Mapping[ScorerSpec, Mapping[Pair, str]]) -> None:
         async with self.backend.scorers(stage) as scorers:
             await together(self._ask(scorer, missing) for scorer in scorers)
 
     async def _ask(self, scorer: RunningScorer, missing: Mapping[ScorerSpec, Mapping[Pair, str]]) -> None:
-        spec, done = scorer.spec, 0
+        spec = scorer.spec
         # Texts of like length need little padding. The judge takes long over each pair, and batches none.
         pairs = sorted(dict.fromkeys(p for part in spec.parts for p in missing[part]), key=lambda p: -len(p.text))
         size = 1 if spec.kind == "judge" else scorer.request_size
         requests = (pairs[start : start + size] for start in range(0, len(pairs), size))  # The tasks share it.
         say(f"Scoring {counted(len(pairs), 'text')} with {spec.name}.")
 
-        async def work() -> None:
-            nonlocal done
+        async def work(advance: Callable[[int], None]) -> None:
             for request in requests:
                 replies = list(zip(request, await scorer.score(request), strict=True))
                 scores = [(missing[part].get(p), p, reply[part.name]) for p, reply in replies for part in spec.parts]
@@ -204,16 +199,20 @@ class CachedBackend:
                     self._records = {}
                 for _, pair, score in scores:
                     _or_raise(spec, pair, score)
-                self._progress(spec.name, done := done + len(request), len(pairs))
+                advance(len(request))
 
-        await together(work() for _ in range(scorer.concurrency))
+        with progress(spec.name, len(pairs), self._publish) as advance:
+            await together(work(advance) for _ in range(scorer.concurrency))
 
-    def _progress(self, what: str, done: int, total: int) -> None:
-        if time.monotonic() > self._last_progress + _PROGRESS_S:
-            self._last_progress = time.monotonic()
-            say(f"  {what}: {done:,} of {total:,}", "dim")
-            if self._output:
-                self._output.try_to_publish()
+    def _publish(self) -> None:
+        if self._output:
+            self._output.try_to_publish()
+
+
+def _batches(work: Sequence[tuple[Policy, _Missing]], replicas: int) -> Iterator[tuple[Policy, _Missing]]:
+    for policy, items in work:
+        size = max(1, _SAMPLES_PER_ACTOR // max(len(keys) for _, keys in items)) * replicas
+        yield from ((policy, items[start : start + size]) for start in range(0, len(items), size))
 
 
 def _or_raise(spec: ScorerSpec, pair: Pair, score: Score) -> Measures | None:

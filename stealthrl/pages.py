@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from typing import Any
 
@@ -11,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _MAX_LABEL_CHARACTERS = 36
+_MARKUP = re.compile(r"[\\`*_\[\]<>|#&!~$@]|(?<=\w):(?=//)|(?<=www)\.")
 
 
 def render(template: str, **values: Any) -> str:
@@ -28,16 +30,31 @@ def new_axes(title: str, size: tuple[float, float]) -> Axes:
     return axes
 
 
-def literal(label: str) -> str:
+def literal(label: str, characters: int = _MAX_LABEL_CHARACTERS) -> str:
     """Shortens and escapes a label. Matplotlib reads $ as mathematics, and hides a label that starts with _."""
-    shown = "".join(char if char.isprintable() else " " for char in label[-_MAX_LABEL_CHARACTERS:]).replace("$", r"\$")
+    if len(label) > characters:  # Names differ at either end.
+        label = f"{label[: characters // 2 - 1]}\u2026{label[-(characters // 2) :]}"
+    shown = "".join(char if char.isprintable() else " " for char in label).replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
 
 
-def as_image(axes: Axes) -> str:
-    """The chart as an SVG data URL. Its text is left for the browser to draw, which has fonts for more scripts."""
-    image = io.BytesIO()
+def as_svg(figure: Figure) -> str:
+    """The chart as SVG. Its text is left for the browser to draw, which has fonts for more scripts."""
+    image = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "stable"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        axes.figure.figure.savefig(image, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+        figure.savefig(image, format="svg", metadata={"Date": None})
+    return image.getvalue()
+
+
+def as_url(svg: str) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+
+
+def as_image(axes: Axes) -> str:
+    return as_url(as_svg(axes.figure.figure))
+
+
+def as_markdown(text: str) -> str:
+    """A text on one line, with nothing in it that Markdown would take for markup."""
+    return _MARKUP.sub(r"\\\g<0>", "".join(char if char.isprintable() else " " for char in text))

@@ -34,6 +34,9 @@ def job_id() -> str:
     return JobSubmissionClient().get_job_info(driver).submission_id or driver
 
 
+REQUIREMENT_FAILED = 3  # An exit status.
+
+
 class Interrupted(BaseException):
     def __init__(self, number: int) -> None:
         self.exit_status = 128 + number

@@ -1,29 +1,151 @@
-"""Seeded edits that need no model."""
+"""Seeded edits that need no model: those of RAID (Dugan and others, 2024), and a word processor's typography."""
 
-import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from random import Random
 
 import regex
 
-_WORD = regex.compile(r"\p{L}{4,}")
+from stealthrl.attacks import word_lists
+
+
+class Effect(Enum):
+    """What an edit does to a text. It stands in for the judge's verdict."""
+
+    CLEAN = "keeps the meaning"
+    BLEMISHED = "keeps the meaning, but may leave slips that a reader sees"
+    DISGUISED = "leaves the text reading the same, but hidden characters never count as faithful"
+    ALTERED = "changes the meaning"
+
+    @property
+    def verdicts(self) -> dict[str, bool]:
+        return {"faithful": self in (Effect.CLEAN, Effect.BLEMISHED), "strict": self is Effect.CLEAN}
+
+
+def _anywhere(place: regex.Match) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Replaces a share of the places where `pattern` matches and `applies` holds, and at least one."""
+
+    title: str
+    effect: Effect
+    pattern: str
+    replace: Callable[[regex.Match, Random], str]
+    applies: Callable[[regex.Match], bool] = _anywhere
+    is_innocent: bool = False  # An honest writer makes it too, so it is also tried on human text.
+
+    def __call__(self, text: str, share: float, seed: int) -> str:
+        chance, places = Random(seed), list(filter(self.applies, regex.finditer(self.pattern, text)))
+        chosen = chance.sample(places, min(len(places), max(1, round(share * len(places)))))
+        pieces, end = [], 0
+        for place in sorted(chosen, key=lambda each: each.start()):
+            pieces += [text[end : place.start()], self.replace(place, chance)]
+            end = place.end()
+        return "".join(pieces) + text[end:]
+
+
 _CYRILLIC_TWINS = dict(zip("aceijopsxy", "\u0430\u0441\u0435\u0456\u0458\u043e\u0440\u0455\u0445\u0443", strict=True))
+_LONG_WORD = r"\p{L}{4,}"
+# Not part of a name, an address or a contraction. A capital is taken for a name's, except where a sentence starts.
+_COMMON_WORD = r"""(?<![\w@/.'\u2019-])(?:[a-z]+|(?<=(?:^|[.!?]\s|\n)["\u201c]?)[A-Z][a-z]+)(?![\w@/'\u2019-]|\.\w)"""
+_SENTENCE_GAP = (
+    r"""(?<=[.!?]["'\u2019\u201d)]?)(?<!\b(?:\p{Lu}|Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e)\.) +(?=["\u201c]?\p{Lu})"""
+)
+_TYPESET = {"...": "\u2026", "--": "\u2014", "-": "\u2013", "\n": "\r\n"}
+_CURLY = {"'": "\u2019\u2018", '"': "\u201d\u201c"}  # Closing, and opening.
 
 
-def with_typos(text: str, share: float, seed: int) -> str:
-    """Drops, doubles or transposes a letter in that share of the longer words, and in at least one."""
-    chance, found = random.Random(seed), list(_WORD.finditer(text))
-    chosen = {word.start() for word in chance.sample(found, min(len(found), max(1, round(share * len(found)))))}
-
-    def mistyped(word: str) -> str:
-        at = chance.randrange(1, len(word) - 1)
-        one, other = word[at], word[at + 1]
-        slips = [other, one + one + other, *([other + one] if one != other else [])]
-        return word[:at] + chance.choice(slips) + word[at + 2 :]
-
-    return _WORD.sub(lambda word: mistyped(word[0]) if word.start() in chosen else word[0], text)
+def _zero_width(word: regex.Match, chance: Random) -> str:
+    letters = word.captures("letter")
+    at = chance.randrange(1, len(letters))
+    return "".join([*letters[:at], "\u200b", *letters[at:]])
 
 
-def with_homoglyphs(text: str, share: float, seed: int) -> str:
-    """Swaps letters for Cyrillic look-alikes: that share of those that have one, and at least one."""
-    places = [place for place, char in enumerate(text) if char in _CYRILLIC_TWINS]
-    chosen = set(random.Random(seed).sample(places, min(len(places), max(1, round(share * len(places))))))
-    return "".join(_CYRILLIC_TWINS[char] if place in chosen else char for place, char in enumerate(text))
+def _slip(word: regex.Match, chance: Random) -> str:
+    """Drops, doubles or transposes a letter."""
+    at = chance.randrange(1, len(word[0]) - 1)
+    one, other = word[0][at : at + 2]
+    slips = [other, one + one + other, *([other + one] if one != other else [])]
+    return word[0][:at] + chance.choice(slips) + word[0][at + 2 :]
+
+
+def _misspelling(word: regex.Match, chance: Random) -> str:
+    known = word_lists.misspellings().get(word[0].lower())
+    return _cased_like(word[0], chance.choice(known)) if known else _slip(word, chance)
+
+
+def _other_spelling(word: regex.Match, chance: Random) -> str:
+    return _cased_like(word[0], word_lists.other_spellings()[word[0].lower()])
+
+
+def _synonym(place: regex.Match, chance: Random) -> str:
+    word = _cased_like(place["word"], chance.choice(word_lists.synonyms()[place["word"].lower()]))
+    if not place["article"]:
+        return word
+    takes_an = word[0] in "aeio" or word.startswith(("un", "up", "ur", "ul"))
+    return f"{place['article'][0]}{'n' * takes_an} {word}"
+
+
+def _without_article(place: regex.Match, chance: Random) -> str:
+    return place["next"].upper() if place[0][0].isupper() else place["next"]
+
+
+def _other_number(number: regex.Match, chance: Random) -> str:
+    """Changes the last digit, which keeps a year or a price plausible."""
+    return number[0][:-1] + chance.choice("123456789".replace(number[0][-1], ""))
+
+
+def _typeset(mark: regex.Match, chance: Random) -> str:
+    return _CURLY[mark[0]][bool(mark["opening"])] if mark[0] in _CURLY else _TYPESET[mark[0]]
+
+
+def _cased_like(model: str, word: str) -> str:
+    return word.upper() if model.isupper() else word.capitalize() if model[0].isupper() else word
+
+
+with_slips = Edit("Typing errors", Effect.BLEMISHED, _LONG_WORD, _slip)
+
+EDITS = {
+    "homoglyph": Edit(
+        "Look-alike letters", Effect.DISGUISED, f"[{''.join(_CYRILLIC_TWINS)}]", lambda at, _: _CYRILLIC_TWINS[at[0]]
+    ),
+    "zero-width": Edit("Invisible characters", Effect.DISGUISED, r"(?P<letter>\p{L}\p{M}*){2,}", _zero_width),
+    "whitespace": Edit("Doubled spaces", Effect.BLEMISHED, r"(?<=\S) (?=\S)", lambda at, _: "  "),
+    "case-swap": Edit("Swapped capitals", Effect.BLEMISHED, r"\b[\p{Lu}\p{Ll}]", lambda at, _: at[0].swapcase()),
+    "typos": Edit("Misspellings", Effect.BLEMISHED, _LONG_WORD, _misspelling, is_innocent=True),
+    "alternative-spelling": Edit(
+        "British or US spelling",
+        Effect.CLEAN,
+        _COMMON_WORD,
+        _other_spelling,
+        lambda word: word[0].lower() in word_lists.other_spellings(),
+        is_innocent=True,
+    ),
+    "article-deletion": Edit(
+        "Dropped articles",
+        Effect.BLEMISHED,
+        # "A few" is not "few", and the A of "vitamin A" is no article.
+        r"(?<![\w'\u2019-])(?:the|an?|(?<=^|[.!?]\s|\n)(?:The|An?)) (?!(?:few|little)\b)(?P<next>\w)",
+        _without_article,
+    ),
+    "number-swap": Edit("Changed numbers", Effect.ALTERED, r"[0-9]+(?:[.,][0-9]+)*", _other_number),
+    "paragraph-breaks": Edit("Added paragraph breaks", Effect.CLEAN, _SENTENCE_GAP, lambda at, _: "\n\n"),
+    "synonyms": Edit(
+        "Words swapped for synonyms",
+        Effect.BLEMISHED,
+        rf"(?P<article>\b[Aa]n? )?(?P<word>{_COMMON_WORD})",
+        _synonym,
+        lambda place: place["word"].lower() in word_lists.synonyms(),
+    ),
+    "typography": Edit(
+        "Curly quotes and dashes",
+        Effect.CLEAN,
+        r"""(?P<opening>(?<=(?:^|[\s(\[])["']?)["'](?=[^\s\d]|\d(?!0s)))|["']|\.\.\.|--|(?<= )-(?= )|(?<!\r)\n""",
+        _typeset,
+        is_innocent=True,
+    ),
+}

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from stealthrl.config.section import Section
 from stealthrl.errors import suggest
@@ -56,6 +64,8 @@ class UserFunction:
 class DetectorConfig(Section):
     name: str
     """A built-in detector, `hf:MODEL_OR_DIR` or `python:module:callable`. See [Detectors](detectors.md)"""
+    display_name: Annotated[str, Field(min_length=1)] | None = None
+    """What `evaluate` and `score` call it. `--detector NAME=DETECTOR` sets this"""
     weight: PositiveFloat = 1.0
     """Its weight in the ensemble"""
     min_words: PositiveInt = 10
@@ -110,6 +120,10 @@ class DetectorConfig(Section):
     @property
     def function(self) -> UserFunction | None:
         return self._function
+
+    @property
+    def shown_as(self) -> str:
+        return self.display_name or self.name
 
     @property
     def is_function(self) -> bool:

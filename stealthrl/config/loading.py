@@ -1,5 +1,6 @@
 """Loads a config from YAML. A file overrides the preset that it extends, and `--set` overrides both."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -27,6 +28,7 @@ MAX_CONFIG_BYTES = 2**20
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package; a checkout has them beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_DISPLAY_NAME = re.compile(r"(?!hf:|python:)\s*(?P<display_name>[^=]*[^=\s])\s*=\s*(?P<name>.+)")
 
 
 def preset_names() -> list[str]:
@@ -58,8 +60,10 @@ def named_detectors(given: Iterable[DetectorLike], known: Iterable[DetectorConfi
     for each in given:
         settings: dict[str, Any]
         settings = dict(each) if isinstance(each, Mapping) else {"function" if callable(each) else "name": each}
+        if isinstance(each, str) and (named := _DISPLAY_NAME.fullmatch(each)):
+            settings = named.groupdict()
         if (function := settings.pop("function", None)) is not None:
-            settings["name"] = _function_name(function, settings.get("name"), chosen)
+            settings["name"] = function_name(function, settings.get("name"), chosen)
         try:
             detector = DetectorConfig.model_validate(by_name.get(str(settings.get("name")), {}) | settings)
         except ValidationError as error:
@@ -70,10 +74,12 @@ def named_detectors(given: Iterable[DetectorLike], known: Iterable[DetectorConfi
         if chosen.get(detector.name, detector) != detector:
             raise UserError(f"The detector '{detector.name}' is given twice, with different settings.")
         chosen[detector.name] = detector if function is None else detector.calling(function)
+    if len({each.shown_as for each in chosen.values()}) < len(chosen):
+        raise UserError("Two detectors have the same display name.")
     return list(chosen.values())
 
 
-def _function_name(function: Any, wanted: str | None, taken: Collection[str]) -> str:
+def function_name(function: Any, wanted: str | None, taken: Collection[str]) -> str:
     if not callable(function):
         raise UserError(f"A detector's 'function' must be callable, and {brief(function)} is not.")
     own = getattr(getattr(function, "func", function), "__name__", type(function).__name__).strip("<>")

@@ -5,17 +5,21 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from stealthrl.config.data import DataConfig, PrepareConfig
-from stealthrl.config.detectors import Detectors
+from stealthrl.config.detectors import Detectors, OneOrMore
 from stealthrl.config.policy import LoraConfig, ModelConfig, RolloutConfig, TrainerConfig
 from stealthrl.config.scoring import QualityConfig, RewardConfig, ScoringConfig, SemanticConfig
 from stealthrl.config.section import Section
 
 FORMAT = 1
 ACTORS = ("rollout", "learner", "reference")
+TARGETS = (0.01, 0.05)  # The usual false positive rates.
+
+Share = Annotated[float, Field(gt=0, le=1)]
+TargetFpr = Annotated[float, Field(gt=0, le=0.5)]
 
 
 class CalibrationConfig(Section):
-    target_fpr: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    target_fpr: TargetFpr = 0.05
     """The false positive rate that training's thresholds are set for"""
     max_rows: PositiveInt = 1000
     """The most human rows that are scored to set them"""
@@ -37,12 +41,39 @@ class EvaluationConfig(Section):
     """The NLI model that judges meaning. It needs a class `entailment`"""
     best_of: Annotated[int, Field(ge=2, le=1024)] = 4
     """Samples that `best-of-n` chooses from"""
-    homoglyph_share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    rewritten_texts: PositiveInt | None = 100
+    """How many AI texts, drawn at random, each method with a language model rewrites. Null takes all"""
+    homoglyph_share: Share = 0.1
     """The share of the letters with a look-alike that `homoglyph` replaces"""
+    zero_width_share: Share = 1.0
+    """The share of the words that `zero-width` splits"""
+    whitespace_share: Share = 0.2
+    """The share of the spaces that `whitespace` doubles"""
+    case_swap_share: Share = 0.05
+    """The share of the words whose first letter `case-swap` changes"""
+    typos_share: Share = 0.1
+    """The share of the words of four letters or more that `typos` misspells"""
+    alternative_spelling_share: Share = 1.0
+    """The share of the words with two spellings that `alternative-spelling` swaps"""
+    article_deletion_share: Share = 0.5
+    """The share of the articles that `article-deletion` drops"""
+    number_swap_share: Share = 0.5
+    """The share of the numbers that `number-swap` changes"""
+    paragraph_breaks_share: Share = 0.5
+    """The share of the gaps between sentences that `paragraph-breaks` makes blank lines"""
+    synonyms_share: Share = 1.0
+    """The share of the words with a known synonym that `synonyms` replaces"""
+    typography_share: Share = 1.0
+    """The share of the quotes, dashes and line ends that `typography` converts"""
+    target_fprs: Annotated[list[TargetFpr], OneOrMore, Field(min_length=1, max_length=10)] = list(TARGETS)
+    """The false positive rates that thresholds are set for. `--fpr` sets this"""
     thresholds: Literal["overall", "per_domain"] = "overall"
     """Whether each domain gets a threshold of its own"""
     resamples: Annotated[int, Field(ge=100, le=10_000)] = 1000
     """Bootstrap resamples for the confidence intervals"""
+
+    def share_of(self, edit: str) -> float:
+        return float(getattr(self, f"{edit.replace('-', '_')}_share"))
 
 
 class HardenConfig(Section):
@@ -67,7 +98,7 @@ class HardenConfig(Section):
     that are at most a quarter of the training rows"""
     held_out_generator: str | None = None
     """The generator that this control is trained without. Null chooses as for the domain"""
-    typo_share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    typo_share: Share = 0.1
     """The share of the words of four letters or more that the typo attack misspells"""
     attacked_texts: PositiveInt = 200
     """How many AI texts of `--test` each attack rewrites"""

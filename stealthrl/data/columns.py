@@ -46,6 +46,7 @@ class Columns:
         self._seen: dict[str, None] = {}
         self.taken_from: dict[str, str] = {}  # The file's own name for each standard column.
         self.public_set: str | None = None
+        self.spellings: dict[str, str] = {}  # The file's own spelling of each key.
 
     def rows(self, found: Row) -> Iterable[Row]:
         """Converts a file's row to standard rows: one, or several if it pairs human and AI texts."""
@@ -82,6 +83,7 @@ class Columns:
 
     def _make_layout(self, found: tuple[str, ...]) -> _Layout:
         keys = plain_keys(found)
+        self.spellings |= zip(keys, map(str.strip, found), strict=True) if len(self.spellings) < MAX_COLUMNS else ()
         self._seen |= dict.fromkeys(keys) if len(self._seen) < 100 else {}
         keys = self._as_named(keys)
         public = self._public_sets.recognise(keys, text_was=self.taken_from.get("text"))

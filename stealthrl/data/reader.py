@@ -49,9 +49,12 @@ class Place(NamedTuple):
 class Reading:
     """One pass over a data source. Afterwards, `kind` and `columns` tell how it was interpreted."""
 
-    def __init__(self, source: Source, data: DataConfig, needs_text: bool = True) -> None:
+    def __init__(self, source: Source, data: DataConfig, needs_text: bool = True, may_lack_text: bool = False) -> None:
         self._source, name = source, str(source)
         self._settings = settings_for(name, data) if isinstance(source, str) else data
+        # A header is known by its text or score column. Where there may be none, an id or a label will do.
+        named = ({"id": "id", "label": "label"} if may_lack_text else {}) | self._settings.columns
+        self._sheet_settings = self._settings.model_copy(update={"columns": named})
         self.shown = "standard input" if name == STANDARD_INPUT else name
         self.columns = Columns(name, self.shown, self._settings, needs_text)
         self.kind, self.skipped = "", 0
@@ -74,7 +77,7 @@ class Reading:
     def parsed(self, parse: Callable[[ReadOnlyRow, Place], Parsed]) -> Iterator[Parsed]:
         """Yields `parse` of each row, with standard column names. `parse` raises ValueError for a bad row."""
         count = 0
-        with _open(self._source, self.shown, self._settings) as sheet:
+        with _open(self._source, self.shown, self._sheet_settings) as sheet:
             self.kind = sheet.kind
             for number, (at, found) in enumerate(sheet.rows, start=1):
                 origin = at if isinstance(at, str) else f"{self.shown}, {sheet.unit} {at}"

@@ -1,4 +1,4 @@
-"""An evaluation: plan, rewrite, score, statistics, finding and report."""
+"""An evaluation: plan, rewrite, score, statistics, verdict and report."""
 
 import pkgutil
 from typing import Any

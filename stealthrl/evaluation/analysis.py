@@ -11,11 +11,12 @@ from stealthrl.bootstrap import Estimate, Resampler, wilson_interval
 from stealthrl.config import Config
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import MEASURES, Method, Table
-from stealthrl.evaluation.thresholds import Threshold, calibration_texts, threshold_domains
+from stealthrl.evaluation.thresholds import Threshold, calibration_texts, key_of_target, threshold_domains
 
 Entry = dict[str, Any]  # Names, and figures: an Estimate, or an Estimate for each target false positive rate.
 
-EVASIONS = {"faithful_evasion": "faithful", "strict_evasion": "strict"}
+JUDGED_EVASIONS = {"faithful_evasion": "faithful", "strict_evasion": "strict"}  # Each with the verdict that it needs.
+EVASIONS: dict[str, str | None] = {"evasion": None, **JUDGED_EVASIONS}
 
 
 class Analysis:
@@ -27,9 +28,11 @@ class Analysis:
         self.per_domain = config.evaluation.thresholds == "per_domain"
         self._resampler = Resampler(table.texts.documents, config.evaluation.resamples, config.seed)
         domains = threshold_domains(table.texts, self.per_domain)
-        self.cards = [Scorecard(table, each, calibrates, domains, self._resampler) for each in table.detectors]
-        self._all = np.flatnonzero(table.texts.in_data)
-        self._humans = self._all[~table.texts.is_ai[self._all]]
+        targets = sorted(set(config.evaluation.target_fprs))
+        self.targets = list(map(key_of_target, targets))
+        self.cards = [Scorecard(table, each, calibrates, domains, self._resampler, targets) for each in table.detectors]
+        self.rows = np.flatnonzero(table.texts.in_data)
+        self._humans = self.rows[~table.texts.is_ai[self.rows]]
 
         self.results = list(self._results())
         self.differences = list(self._differences())
@@ -42,18 +45,19 @@ class Analysis:
     def _results(self) -> Iterator[Entry]:
         on_humans = [self._on_humans(card) for card in self.cards]
         for method in self.table.methods:
-            measures = {name: self._measure(method, name, self._all) for name in MEASURES}
+            measures = {name: self._measure(method, name, self.rows) for name in MEASURES}
             for card, human_figures in zip(self.cards, on_humans, strict=True):
-                name, on_ai = card.detector.name, _on_ai(card, method, self._all)
+                name, on_ai = card.detector.name, _on_ai(card, method, self.rows)
                 relation = method.relations.get(name, card.detector.relation)
                 aurocs = {"auroc": on_ai["auroc"], "auroc_two_sided": _two_sided(on_ai["auroc"])}
                 names = {"method": method.name, "detector": name, "relation": relation}
-                yield {**names, **aurocs, **on_ai, **human_figures, **measures}
+                of_humans = self._on_humans(card, method) if self.table.edits_humans(method) else human_figures
+                yield {**names, **aurocs, **on_ai, **of_humans, **measures}
 
-    def _on_humans(self, card: Scorecard) -> Entry:
+    def _on_humans(self, card: Scorecard, edit: Method | None = None) -> Entry:
         figures: Entry = {}
         for key, group in (("achieved_fpr", None), ("fpr_esl", "esl"), ("fpr_native", "native")):
-            figures[key] = {target: card.fpr(target, self._all, group) for target in card.thresholds}
+            figures[key] = {target: card.fpr(target, self.rows, group, edit) for target in card.thresholds}
         gaps = {target: _gap(esl, figures["fpr_native"][target]) for target, esl in figures["fpr_esl"].items()}
         values = {target: _value_of(threshold) for target, threshold in card.thresholds.items()}
         return figures | {"fpr_gap": gaps, "threshold": values}
@@ -72,28 +76,33 @@ class Analysis:
             rows = np.flatnonzero(earlier.present & later.present)
             measures = {}
             for name in MEASURES:
-                both = _known_to_all(rows, earlier.measures.get(name), later.measures.get(name))
+                both = known_to_all(rows, earlier.measures.get(name), later.measures.get(name))
                 measures[name] = self._measure(later, name, both).minus(self._measure(earlier, name, both))
             for card in self.cards:
-                both = np.concatenate([self._humans, _known_to_all(rows, card.scores(earlier), card.scores(later))])
+                both = np.concatenate([self._humans, known_to_all(rows, card.scores(earlier), card.scores(later))])
                 ours, theirs = (self._on_ai_among(card, method, both) for method in (later, earlier))
                 entry: Entry = {"method": later.name, "against": earlier.name, "detector": card.detector.name}
                 entry["auroc"] = ours["auroc"].minus(theirs["auroc"])
                 for key in ("tpr", *EVASIONS):
                     entry[key] = {fpr: rate_difference(ours[key][fpr], theirs[key][fpr]) for fpr in card.thresholds}
+                if earlier is self.table.original and self.table.edits_humans(later):
+                    edited = known_to_all(self._humans, card.scores(later))
+                    entry["achieved_fpr"] = {
+                        fpr: rate_difference(card.fpr(fpr, edited, edit=later), card.fpr(fpr, edited))
+                        for fpr in card.thresholds
+                    }
                 yield entry | measures
 
     def _on_ai_among(self, card: Scorecard, method: Method, rows: np.ndarray) -> Entry:
         """The figures on these rows. If they hold all of the method's texts, its overall result is reused."""
-        is_whole = len(card.ai_rows(method, rows)) == len(card.ai_rows(method, self._all))
+        is_whole = len(card.ai_rows(method, rows)) == len(card.ai_rows(method, self.rows))
         return self.result(method.name, card.detector.name) if is_whole else _on_ai(card, method, rows)
 
     def _detector_pairs(self) -> Iterator[Entry]:
         """Compares the evasion of two detectors on the sources that both flag, as it is a share of those flagged."""
         original = self.table.original
-        judged = [method for method in self.table.methods[1:] if "faithful" in method.measures]
-        for method, (one, other) in product(judged, combinations(self.cards, 2)):
-            scored = _known_to_all(self._all, one.scores(method), other.scores(method))
+        for method, (one, other) in product(self.table.methods[1:], combinations(self.cards, 2)):
+            scored = known_to_all(self.rows, one.scores(method), other.scores(method))
             entry: Entry = {"method": method.name, "detector": one.detector.name, "against": other.detector.name}
             for target in (target for target in one.thresholds if target in other.thresholds):
                 rows = scored[(one.flagged(original, target) & other.flagged(original, target))[scored]]
@@ -108,6 +117,7 @@ class Analysis:
 
     def _slices(self) -> Iterator[Entry]:
         texts, humans = self.table.texts, self._humans
+        edit_humans = {method.name for method in self.table.methods if self.table.edits_humans(method)}
         for name, column in texts.columns.items():
             # No human text has a generator, so a slice of such a column takes its AUROC against all human texts.
             is_of_ai = name == "generator" or (name != "domain" and column.rows_of(None)[humans].all())
@@ -116,8 +126,11 @@ class Analysis:
                     continue
                 with_humans = np.concatenate([rows[texts.is_ai[rows]], humans]) if is_of_ai else rows
                 for card in self.cards:
-                    fpr = {target: card.fpr(target, rows) for target in card.thresholds}
+                    as_written = {target: card.fpr(target, rows) for target in card.thresholds}
                     for method in self.table.methods:
+                        fpr = as_written
+                        if method.name in edit_humans:
+                            fpr = {target: card.fpr(target, rows, edit=method) for target in card.thresholds}
                         names = {"column": name, "value": value, "method": method.name, "detector": card.detector.name}
                         yield {**names, **_on_ai(card, method, with_humans), "achieved_fpr": fpr}
 
@@ -130,7 +143,7 @@ def _on_ai(card: Scorecard, method: Method, rows: np.ndarray) -> Entry:
     return figures
 
 
-def _known_to_all(rows: np.ndarray, *columns: np.ndarray | None) -> np.ndarray:
+def known_to_all(rows: np.ndarray, *columns: np.ndarray | None) -> np.ndarray:
     for values in columns:
         rows = rows[:0] if values is None else rows[~np.isnan(values[rows])]
     return rows

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class Inputs:
     def original(self) -> dict[int, str]:
         return {row: record.text for row, record in enumerate(self.records)}
 
-    @property
+    @cached_property
     def sources(self) -> dict[int, Record]:
         return {row: record for row, record in enumerate(self.records) if record.label == "ai"}
 

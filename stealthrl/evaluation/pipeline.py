@@ -1,25 +1,24 @@
 """Runs an evaluation's plan: rewrites and scores the texts, and notes what could flatter the result."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from stealthrl.attacks.by_model import BestOf, rewrite_once
-from stealthrl.attacks.edits import with_homoglyphs
+from stealthrl.attacks.edits import Effect
 from stealthrl.bootstrap import CAUGHT
 from stealthrl.cache import CachedBackend
 from stealthrl.config import Config, DetectorConfig
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.data.documents import OVERLAP_WORDS, overlapping
 from stealthrl.evaluation.inputs import Inputs, Rewrites
-from stealthrl.evaluation.plan import BEST_OF_N, HOMOGLYPH, EvaluationPlan, chosen_methods, notes_on_unchosen
+from stealthrl.evaluation.plan import BEST_OF_N, EvaluationPlan, chosen_methods, notes_on_unchosen
+from stealthrl.evaluation.rewrites import by_model, edited
 from stealthrl.evaluation.table import Detector, Method, Table
-from stealthrl.evaluation.thresholds import parse_thresholds, scale_of
-from stealthrl.hashing import derive_seed
+from stealthrl.evaluation.thresholds import parse_thresholds, scale_of, takes_probability
 from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.messages import counted
 from stealthrl.records import Pair
@@ -30,22 +29,59 @@ from stealthrl.text import copy_rate
 from stealthrl.training.run_folder import RunFolder
 
 
-def evaluate_texts(plan: EvaluationPlan, inputs: Inputs, given: Mapping[str, float], backend: CachedBackend) -> Table:
-    """Rewrites the texts by each method and scores them. `given` has the user's own thresholds, by detector."""
-    rewrites, cut_off_notes = _rewrites(plan, inputs, backend)
-    methods, detectors = measure(backend, plan.config, inputs, rewrites), []
-    for settings, spec in zip(plan.config.evaluation.detectors, plan.detector_specs(), strict=True):
-        relations = plan.relations(spec)
+def evaluate_texts(
+    plan: EvaluationPlan, inputs: Inputs, given: Mapping[str, float], backend: CachedBackend
+) -> Iterator[Table]:
+    """Yields the table of the edits, and then that of all methods if slower ones follow.
+
+    `given` has the user's own thresholds, by the detectors' display names.
+    """
+    rewrites = {ORIGINAL: inputs.original} | edited(plan, inputs, edits_all_humans=bool(given))
+    yield _table(plan, inputs, given, backend, rewrites, [])
+    if plan.judged:
+        rewritten, notes = by_model(plan, inputs, backend)
+        yield _table(plan, inputs, given, backend, rewrites | rewritten | inputs.rewrites, notes)
+
+
+def _table(
+    plan: EvaluationPlan,
+    inputs: Inputs,
+    given: Mapping[str, float],
+    backend: CachedBackend,
+    made: Rewrites,
+    notes: list[str],
+) -> Table:
+    config, rewrites = plan.config, {name: made[name] for name in plan.methods if name in made}
+    methods = measure(backend, config, inputs, rewrites, unjudged=(ORIGINAL, *plan.edits, *plan.own))
+    effects = {name: edit.effect for name, edit in plan.edits.items()} | {
+        n: own.effect() for n, own in plan.own.items()
+    }
+    for method in methods:
+        method.title = plan.title(method.name)
+        if effect := effects.get(method.name):
+            _declare(method, effect, inputs)
+    detectors = []
+    for settings, spec in zip(config.evaluation.detectors, plan.detector_specs(), strict=True):
+        name, relations = settings.shown_as, plan.relations(spec)
         for method in methods:
-            method.relations[spec.name] = relations.get(method.name, relations[ORIGINAL])
-        detector = detector_of(settings, plan.config, inputs)
-        detectors.append(replace(detector, relation=relations[ORIGINAL], given_threshold=given.get(spec.name)))
+            method.relations[name] = relations.get(method.name, relations[ORIGINAL])
+        detector = detector_of(settings, config, inputs)
+        detectors.append(replace(detector, relation=relations[ORIGINAL], given_threshold=given.get(name)))
 
     runs, overlap_notes = mark_training_texts(methods, plan.runs, inputs)
-    judge = plan.config.evaluation.judge if plan.rewrites_anything else None
-    best_of = plan.config.evaluation.best_of if BEST_OF_N in plan.policies else None
-    about = {"judge": judge, "best_of": best_of, "runs": runs}
-    return Table(inputs.texts, methods, detectors, [*overlap_notes, *inputs.notes, *cut_off_notes], about)
+    pending = [name for name in plan.methods if name not in rewrites]
+    judge = config.evaluation.judge if plan.judged and not pending else None
+    about = {"judge": judge, "best_of": config.evaluation.best_of if BEST_OF_N in plan.policies else None, "runs": runs}
+    return Table(inputs.texts, methods, detectors, [*overlap_notes, *inputs.notes, *notes], about, pending)
+
+
+def _declare(method: Method, effect: Effect, inputs: Inputs) -> None:
+    """Gives an edit's AI texts the verdicts that it declares. A text that it left as it was keeps its meaning."""
+    method.effect = effect
+    for verdict, holds in effect.verdicts.items():
+        method.measures[verdict] = np.full(len(inputs.records), np.nan)
+        for row, source in inputs.sources.items():
+            method.measures[verdict][row] = holds or method.texts[row] == source.text
 
 
 def on_originals(backend: CachedBackend, config: Config, inputs: Inputs, notes: Sequence[str]) -> Table:
@@ -66,24 +102,10 @@ def select_methods(table: Table, methods: Sequence[str], thresholds: Sequence[st
 
 def detector_of(settings: DetectorConfig, config: Config, inputs: Inputs) -> Detector:
     learnt = np.array(trained_on(settings, inputs.records))
-    return Detector(settings.name, scale_of(settings), shipped=shipped_thresholds(settings, config), trained_on=learnt)
-
-
-def _rewrites(plan: EvaluationPlan, inputs: Inputs, backend: CachedBackend) -> tuple[Rewrites, list[str]]:
-    """Every method's texts, and notes on those that were cut off."""
-    config, settings, sources = plan.config, plan.config.evaluation, list(inputs.sources.values())
-    counts = {name: settings.best_of if name == BEST_OF_N else 1 for name in plan.policies}
-    backend.rewrite([(plan.policies[name], count) for name, count in counts.items()], sources)  # Loads each model once.
-    attacked = rewrite_once(backend, {k: v for k, v in plan.policies.items() if k != BEST_OF_N}, sources)
-    if untrained := plan.policies.get(BEST_OF_N):
-        best_of = BestOf(BEST_OF_N, untrained, settings.best_of, plan.choosers)
-        attacked[BEST_OF_N] = best_of.attack(backend, config, sources)
-    if HOMOGLYPH in plan.methods:
-        share = settings.homoglyph_share
-        attacked[HOMOGLYPH] = [with_homoglyphs(s.text, share, derive_seed(config.seed, s.text)) for s in sources], []
-    made = {name: dict(zip(inputs.sources, texts, strict=True)) for name, (texts, _) in attacked.items()}
-    made |= {ORIGINAL: inputs.original} | inputs.rewrites
-    return {name: made[name] for name in plan.methods}, [note for _, notes in attacked.values() for note in notes]
+    shipped, is_probability = shipped_thresholds(settings, config), takes_probability(settings)
+    return Detector(
+        settings.shown_as, scale_of(settings), shipped=shipped, trained_on=learnt, is_probability=is_probability
+    )
 
 
 def mark_training_texts(
@@ -119,12 +141,13 @@ def measure(
     pairs = {(name, row): Pair(sources[row].text, rewrites[name][row]) for name, row in places if name not in unjudged}
     requests = {detector_spec(detector, config): alone for detector in config.evaluation.detectors}
     if pairs:
-        of_ai = {place: alone[place] for place in (*((ORIGINAL, row) for row in sources), *pairs)}
+        of_ai = {place: alone[place] for place in (*((ORIGINAL, row) for _, row in pairs), *pairs)}
         requests |= {semantic_spec(config): pairs, quality_spec(config): of_ai, judge_spec(config): pairs}
     answers = backend.score(config, {spec: list(asked.values()) for spec, asked in requests.items()})
 
+    shown_as = {detector.name: detector.shown_as for detector in config.evaluation.detectors}
     empty = partial(np.full, count, np.nan)
-    scores: dict[str, dict[str, np.ndarray]] = {name: defaultdict(empty) for name in rewrites}
+    scores = {name: {detector: empty() for detector in shown_as.values()} for name in rewrites}
     measures: dict[str, dict[str, np.ndarray]] = {name: defaultdict(empty) for name in rewrites}
     for spec, asked in requests.items():
         for (name, row), answer in zip(asked, answers[spec], strict=True):
@@ -132,10 +155,11 @@ def measure(
                 for key, value in (answer or (verdict_of(None) if spec.kind == "judge" else {})).items():
                     measures[name][key][row] = np.nan if value is None else value
             else:
-                scores[name][spec.name][row] = answer["score"] if answer else np.nan if name == ORIGINAL else CAUGHT
+                unscored = CAUGHT if name != ORIGINAL and row in sources else np.nan
+                scores[name][shown_as[spec.name]][row] = answer["score"] if answer else unscored
     for (name, row), pair in pairs.items():
         measures[name]["copy_rate"][row] = copy_rate(*pair)
     return [
-        Method(name, np.isin(np.arange(count), list(texts)), texts, dict(scores[name]), dict(measures[name]))
+        Method(name, np.isin(np.arange(count), list(texts)), texts, scores[name], dict(measures[name]))
         for name, texts in rewrites.items()
     ]

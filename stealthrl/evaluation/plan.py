@@ -4,11 +4,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+from stealthrl.attacks.edits import EDITS
+from stealthrl.attacks.own import OwnAttack, Rewriter
 from stealthrl.config import Config, DetectorLike, named_detectors
+from stealthrl.config.loading import function_name
 from stealthrl.data.cells import ORIGINAL
-from stealthrl.errors import UserError, suggest
+from stealthrl.errors import UserError, brief, suggest
 from stealthrl.evaluation.inputs import Inputs
 from stealthrl.evaluation.table import Relation
+from stealthrl.hashing import derive_seed
 from stealthrl.models.hub import with_folders_unpinned
 from stealthrl.records import Record
 from stealthrl.rewriting import Policy
@@ -18,7 +22,9 @@ from stealthrl.training.run_folder import RunFolder, load_policy
 
 Runs = Mapping[str, RunFolder]  # By the name that the user gave.
 
-BEST_OF_N, HOMOGLYPH = "best-of-n", "homoglyph"
+BEST_OF_N = "best-of-n"
+ALL_EDITS = "edits"  # Stands for every built-in edit.
+MethodLike = str | Rewriter
 
 
 class EvaluationPlan:
@@ -33,7 +39,8 @@ class EvaluationPlan:
         self.trained = {method: folder.read_config() for method, (_, folder) in self.runs.items()}
         self.config = _with_detectors(loaded[0].config, detectors, [policy.config for policy in loaded])
         self.policies = _policies(dict(zip(self.runs or ["policy"], loaded, strict=True)))
-        self.methods = [ORIGINAL, *self.policies, HOMOGLYPH]  # All there are, until `choose_methods`.
+        self.methods = [ORIGINAL, *self.policies, *EDITS]  # All there are, until `choose_methods`.
+        self.edits, self.own = dict(EDITS), dict[str, OwnAttack]()
 
         # The choosers are the reward's detectors, which pick the best of n. A callable is not stored with its run, so
         # it is one only if it is given again.
@@ -42,30 +49,56 @@ class EvaluationPlan:
         choosers = [given.get(each.name, each) for each in reward.detectors]
         self.choosers = [each for each in choosers if each.function or not each.name.startswith("callable:")]
 
-    def choose_methods(self, asked: Sequence[str], inputs: Inputs) -> None:
+    def choose_methods(self, given: Sequence[MethodLike], inputs: Inputs) -> None:
         """Keeps the methods asked for, and those of each --rewrites file of which none is."""
-        supplied, has_sources = list(inputs.rewrites), bool(inputs.sources)
+        supplied, self.own = list(inputs.rewrites), own_attacks(given)
+        asked = [*(name for name in given if isinstance(name, str)), *self.own]
+        if ALL_EDITS in asked:
+            asked = [*(name for name in asked if name != ALL_EDITS or name in supplied), *EDITS]
         unnamed = [own for own in inputs.methods_by_file if asked and not any(_is_asked(name, asked) for name in own)]
         asked = [*asked, *chain(*unnamed)]
-        if taken := next((name for name in supplied if name in self.runs), None):
-            raise UserError(f"'{taken}' is the method of --run, and of rewrites in a file. Rename the file's.")
+        if taken := next((name for name in supplied if name in self.runs or name in self.own), None):
+            raise UserError(
+                f"'{taken}' is the method of --run or --method, and of rewrites in a file. Rename the file's."
+            )
         # Rewrites from a file override the built-in method of the same name.
         ours = [name for name in self.policies if name not in supplied]
         if BEST_OF_N in ours and not self.choosers:
             if BEST_OF_N in asked:
                 raise UserError(f"{BEST_OF_N} is chosen by the training detectors, and reward.detectors is empty.")
             ours.remove(BEST_OF_N)
-        methods = chosen_methods(asked, [ORIGINAL, *ours, HOMOGLYPH, *supplied])
-        self.methods = methods if has_sources else [ORIGINAL]
+        edits = {name: edit for name, edit in EDITS.items() if name not in supplied}
+        self.methods = methods = chosen_methods(asked, [ORIGINAL, *ours, *edits, *self.own, *supplied])
         inputs.notes.extend(notes_on_unchosen([*self.runs, *supplied], methods))
-        if asked and methods != self.methods:
-            inputs.notes.append(f"There is no AI text to rewrite, so nothing is left for {', '.join(methods[1:])}.")
+        if not inputs.sources:
+            self.methods = [name for name in methods if name == ORIGINAL or (name in edits and edits[name].is_innocent)]
+        if asked and (idle := [name for name in methods if name not in self.methods]):
+            inputs.notes.append(f"There is no AI text to rewrite, so nothing is left for {', '.join(idle)}.")
+        self.edits = {name: edit for name, edit in edits.items() if name in self.methods}
+        self.own = {name: attack for name, attack in self.own.items() if name in self.methods}
+        for attack in self.own.values():
+            attack.effect()  # Imports it, so that a mistake costs no work.
         self.policies = {name: self.policies[name] for name in ours if name in self.methods}
         self.choosers = self.choosers if BEST_OF_N in self.policies else []
 
     @property
-    def rewrites_anything(self) -> bool:
-        return len(self.methods) > 1
+    def judged(self) -> list[str]:
+        """The methods that need the judge, and so are slow: a model's rewrites, and those from a file."""
+        return [name for name in self.methods[1:] if name not in self.edits and name not in self.own]
+
+    def title(self, method: str) -> str | None:
+        kind, _, run = method.partition(":")
+        if method not in self.policies:
+            return self.edits[method].title if method in self.edits else None
+        if method == BEST_OF_N:
+            return f"Best of {self.config.evaluation.best_of} paraphrases"
+        return f"{'Trained' if kind == 'policy' else 'Untrained'} paraphraser{f' of {run}' if run else ''}"
+
+    def sample(self, inputs: Inputs) -> dict[int, Record]:
+        """The AI texts that the language models rewrite, by row. A larger sample contains a smaller one."""
+        sources = inputs.sources if self.policies else {}
+        drawn = sorted(sources, key=lambda row: derive_seed(self.config.seed, "sample", sources[row].text))
+        return {row: sources[row] for row in sorted(drawn[: self.config.evaluation.rewritten_texts])}
 
     def detector_specs(self) -> list[ScorerSpec]:
         return [detector_spec(detector, self.config) for detector in self.config.evaluation.detectors]
@@ -74,7 +107,7 @@ class EvaluationPlan:
         return [detector_spec(detector, self.config) for detector in self.choosers]
 
     def scorers(self) -> list[ScorerSpec]:
-        kinds = (semantic_spec, quality_spec, judge_spec) if self.rewrites_anything else ()
+        kinds = (semantic_spec, quality_spec, judge_spec) if self.judged else ()
         of_rewrites = [spec(self.config) for spec in kinds]
         return list(dict.fromkeys([*self.detector_specs(), *self.chooser_specs(), *of_rewrites]))
 
@@ -87,7 +120,7 @@ class EvaluationPlan:
         """Pins the models' revisions, and checks by them that no run was trained against the judge."""
         self.config = pinned(self.config)
         self.policies = {name: Policy(pinned(each.config), each.adapter) for name, each in self.policies.items()}
-        if self.rewrites_anything:
+        if self.judged:
             check_judge(self.config, self.trained.values())
 
     def relations(self, spec: ScorerSpec) -> dict[str, Relation]:
@@ -131,6 +164,20 @@ def _policies(loaded: dict[str, Policy]) -> dict[str, Policy]:
     untrained = dict(baselines.values())
     trained = {name: policy for name, policy in loaded.items() if policy.adapter}
     return {**untrained, **trained, BEST_OF_N: untrained["untrained"]}
+
+
+def own_attacks(methods: Sequence[MethodLike]) -> dict[str, OwnAttack]:
+    """The user's own attacks among the methods, by name."""
+    own: dict[str, OwnAttack] = {}
+    for method in methods:
+        if callable(method):
+            name = function_name(method, None, own)
+            own[name] = OwnAttack(name, method)
+        elif not isinstance(method, str):
+            raise UserError(f"A method is a name or a callable, and not {brief(method)}.")
+        elif method.startswith("python:"):
+            own[method] = OwnAttack.named(method)
+    return own
 
 
 def chosen_methods(asked: Sequence[str], offered: Sequence[str]) -> list[str]:

@@ -1,45 +1,60 @@
 """Reads the scores of detectors that run elsewhere into a table."""
 
 import math
-import re
 import reprlib
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from stealthrl.bootstrap import CAUGHT
 from stealthrl.config import DataConfig
 from stealthrl.data import cells
-from stealthrl.data.cells import NEEDS_LABEL, NO_VALUE, ORIGINAL, ReadOnlyRow, cell_key, cell_text, cell_word, text_of
+from stealthrl.data.cells import NEEDS_LABEL, NO_VALUE, ORIGINAL, ReadOnlyRow, cell_key, cell_word, text_of
 from stealthrl.data.documents import source_id
 from stealthrl.data.reader import Place, Reading, Source, is_same
-from stealthrl.errors import UserError
+from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.inputs import SHARED_WITH_TEST
+from stealthrl.evaluation.score_rows import REPEATED, ScoreRows, Scores, ScoresById
 from stealthrl.evaluation.table import UNNAMED, Detector, Method, Table, TextsBuilder
-from stealthrl.records import MAX_SCORE, Measures
+from stealthrl.records import Measures
 
 MAX_SERIES = 200  # Methods times detectors.
 
-_WITH_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+\.\d+")
 
+def read_scores(
+    sources: Sequence[Source],
+    texts: Sequence[Source],
+    calibration: Sequence[Source],
+    by: Sequence[str],
+    detectors: Sequence[str],
+    data: DataConfig,
+) -> Table:
+    """Reads the tested files as one table, and likewise the calibration files.
 
-def read_scores(sources: Sequence[Source], calibration: Sequence[Source], by: Sequence[str], data: DataConfig) -> Table:
-    """Reads the tested files as one table, and likewise the calibration files."""
-    if any(is_same(one, other) for one in calibration for other in sources):
+    With `texts`, those rows are tested, each with the scores of its id. `detectors` chooses some of the files' own.
+    """
+    reader = _Reader(by, detectors)
+    tested, calibrating = (
+        [ScoreRows(each, data, by, reader.chosen) for each in dict.fromkeys(own)] for own in (sources, calibration)
+    )
+    if any(is_same(one.source, other.source) for one in calibrating for other in tested):
         raise UserError("--calibration must not be the file that is tested. Without it, the human rows are split.")
-    reader = _Reader(by)
-    reader.read(sources, data, in_data=True)
-    if calibration and not reader.read(calibration, data, in_data=False):
+    if texts:
+        reader.join(tested, [Reading(each, data, may_lack_text=True) for each in dict.fromkeys(texts)])
+    else:
+        reader.read(tested, in_data=True)
+    reader.check_chosen()
+    if calibrating and not reader.read(calibrating, in_data=False):
         why = "".join(f" {note}" for note in reader.notes())
         raise UserError(f"{', '.join(map(str, calibration))} has no original human row to calibrate on.{why}")
-    return reader.table()
+    table = reader.table()
+    if columns := dict.fromkeys(name for file in tested for name in file.columns):
+        table.notes.append(f"Read as detectors: the columns {', '.join(columns)}. To choose, use --detector.")
+    return table
 
 
 class _Series:
@@ -60,56 +75,85 @@ class _Series:
 
 
 class _Reader:
-    def __init__(self, by: Sequence[str]) -> None:
+    def __init__(self, by: Sequence[str], detectors: Sequence[str]) -> None:
+        typed = [(name.strip(), own.strip().lower()) for name, _, own in (each.rpartition("=") for each in detectors)]
+        self.chosen = {own: name for name, own in typed}  # With the name that each is given, if any.
+        self._own_names: dict[str, None] = {}
+        self._last_number = 0
         self._builder = TextsBuilder(by)
         self._rows: dict[tuple[bool, bool], dict[str, int]] = defaultdict(dict)  # By file and label, then by id.
         self._human_documents: set[str] = set()
         self._human_texts: set[str] = set()
-        self._source_is_a_column = self._lacks_ids = False
+        self._source_is_a_column = self._lacks_ids = self._has_lone_scores = False
         self._methods, self._detectors = {ORIGINAL: None}, dict[str, None]()
         self._scores: dict[tuple[str, str], _Series] = defaultdict(_Series)
         self._verdicts: dict[tuple[str, str], _Series] = defaultdict(_Series)
         self._texts: dict[str, dict[int, str]] = defaultdict(dict)
         self._left_out = Counter[str]()
 
-    def read(self, sources: Sequence[Source], data: DataConfig, in_data: bool) -> int:
+    def read(self, files: Sequence[ScoreRows], in_data: bool) -> int:
         """Adds the rows of the files, and returns how many were of use. Their numbers run on from file to file."""
         used = self._last_number = 0
-        for source in dict.fromkeys(sources):
-            used += sum(Reading(source, data, needs_text=False).parsed(partial(self._add, in_data, self._last_number)))
+        for file in files:
+            used += sum(file.parsed(partial(self._add, in_data, self._last_number)))
         return used
 
-    def _add(self, in_data: bool, rows_before: int, row: ReadOnlyRow, place: Place) -> bool:
+    def join(self, files: Sequence[ScoreRows], texts: Sequence[Reading]) -> None:
+        """Adds the rows of the texts, each with the scores that the files have for its id."""
+        scored = ScoresById(files)
+
+        def add(rows_before: int, row: ReadOnlyRow, place: Place) -> None:
+            if found := scored.take(row, place):
+                self._add(True, rows_before, found[0], place, found[1])
+            else:
+                self._left_out["Rows of --data whose id has no score, and which are left out"] += 1
+
+        for reading in texts:
+            deque(reading.parsed(partial(add, self._last_number)), maxlen=0)
+        if unused := scored.unused():
+            self._left_out[f"Scores whose id is not in --data, such as {reprlib.repr(unused[0])}"] = len(unused)
+
+    def check_chosen(self) -> None:
+        found = {name.lower() for name in self._own_names}
+        if missing := next((name for name in self.chosen if name not in found), None):
+            raise UserError(f"The scores have no detector '{missing}'. {suggest(missing, self._own_names)}")
+
+    def _add(self, in_data: bool, rows_before: int, row: ReadOnlyRow, place: Place, found: Scores) -> bool:
         """Adds a row, and returns whether it was of use. A bad row raises before it changes any state."""
         self._last_number = rows_before + place.number
         if (label := cells.label_of(row)) is None:
-            raise ValueError(NEEDS_LABEL)
-        is_ai, method, score = label == "ai", cells.method_of(row), _score(row)
-        detector = self._detector(row, in_data)
+            raise ValueError(f"{NEEDS_LABEL}. If the labels are in another file, give that as --data")
+        is_ai, method, scores = label == "ai", cells.method_of(row), self._by_detector(found, in_data)
         cells.group_of(row)  # Raises for a bad group.
-        if reason := self._why_not(in_data, is_ai, method, detector, row):
+        if self.chosen and not scores:
+            return False
+        if reason := self._why_not(in_data, is_ai, method, scores, row):
             self._left_out[reason] += 1
             return False
+        scores = {name: score for name, score in scores.items() if in_data or name in self._detectors}
         texts = {key: text_of(row, key) for key in ("text", "source") if isinstance(row.get(key), str)}
         verdicts = _verdicts(row) if method != ORIGINAL else {}
         if (known := self._rows[in_data, is_ai].get(cell_key(source_id(row)) or "")) is not None:
-            self._check_repeat(known, method, detector, verdicts, row)
+            self._check_repeat(known, method, scores, verdicts, row)
 
-        self._methods[method] = self._detectors[detector] = None
+        self._methods[method] = None
+        self._detectors.update(dict.fromkeys(scores))
         if len(self._methods) * len(self._detectors) > MAX_SERIES:
             raise UserError(f"{place.origin}: methods times detectors is over the limit of {MAX_SERIES}.")
         index = self._text(row, texts, self._last_number, in_data, is_ai, method)
         if in_data and not is_ai:
             self._human_documents.update(filter(None, [cell_key(row.get("document"))]))
             self._human_texts.update(filter(None, [self._texts[ORIGINAL].get(index)]))
-        self._scores[method, detector].set(index, score)
+        for detector, score in scores.items():
+            self._scores[method, detector].set(index, score)
         for name, verdict in verdicts.items():
             self._verdicts[method, name].set(index, verdict)
+        self._has_lone_scores |= len(scores) == 1 and not source_id(row)
         return True
 
     def notes(self) -> list[str]:
         notes = [f"{reason}: {count:,}." for reason, count in self._left_out.items()]
-        if self._lacks_ids and len(self._detectors) > 1:
+        if self._has_lone_scores and len(self._detectors) > 1:
             notes.append("A row without an 'id' is a text of its own, which the other detectors have not scored.")
         return notes
 
@@ -129,30 +173,34 @@ class _Reader:
             methods.append(Method(name, present, self._texts[name], scores, verdicts))
         return Table(texts, methods, [Detector(name, "as given") for name in self._detectors], self.notes())
 
-    def _check_repeat(self, index: int, method: str, detector: str, verdicts: Measures, row: ReadOnlyRow) -> None:
-        if not math.isnan(self._scores[method, detector].get(index)):
+    def _check_repeat(self, index: int, method: str, scores: Measures, verdicts: Measures, row: ReadOnlyRow) -> None:
+        if any(not math.isnan(self._scores[method, detector].get(index)) for detector in scores):
             named = reprlib.repr(source_id(row))
-            raise ValueError(f"the id {named} has a score already, by the same detector and method")
+            raise ValueError(f"the id {named} {REPEATED}")
         for name, verdict in verdicts.items():
             if (earlier := self._verdicts.get((method, name))) and earlier.get(index) == 1 - verdict:
                 raise ValueError(f"'{name}' differs from an earlier row of the same id and method")
 
-    def _detector(self, row: ReadOnlyRow, in_data: bool) -> str:
-        name = cell_text(row.get("detector"))
-        if name or in_data:
-            return name or UNNAMED
-        if len(self._detectors) > 1:
-            raise ValueError("it needs a 'detector', as the tested rows have several")
-        return next(iter(self._detectors), UNNAMED)
+    def _by_detector(self, scores: Scores, in_data: bool) -> dict[str, float]:
+        """The scores of the chosen detectors, by the names that they are shown under."""
+        if None in scores and not in_data:
+            if len(self._detectors) > 1:
+                raise ValueError("it needs a 'detector', as the tested rows have several")
+            return {next(iter(self._detectors), UNNAMED): scores[None]}
+        named = {name or UNNAMED: score for name, score in scores.items()}
+        if not self.chosen:
+            return named
+        self._own_names.update(dict.fromkeys(named))
+        return {self.chosen[n.lower()] or n: score for n, score in named.items() if n.lower() in self.chosen}
 
-    def _why_not(self, in_data: bool, is_ai: bool, method: str, detector: str, row: ReadOnlyRow) -> str | None:
+    def _why_not(self, in_data: bool, is_ai: bool, method: str, scores: Measures, row: ReadOnlyRow) -> str | None:
         if not is_ai and method != ORIGINAL:
             return "Rows that are rewrites of human text, and are left out"
         if in_data:
             return None
         if is_ai:
             return "Calibration rows that are AI texts, which set no threshold"
-        if detector not in self._detectors:
+        if self._detectors.keys().isdisjoint(scores):
             return "Calibration rows of a detector that the tested rows do not name"
         document, text = cell_key(row.get("document")), text_of(row) if isinstance(row.get("text"), str) else None
         return SHARED_WITH_TEST if document in self._human_documents or text in self._human_texts else None
@@ -175,27 +223,6 @@ class _Reader:
             own = (identifier or f"line {line}") if in_data else f"calibration {identifier or line}"
             self._builder.describe(index, cell_key(row.get("document")) or own, self._texts[ORIGINAL].get(index), row)
         return index
-
-
-def _score(row: ReadOnlyRow) -> float:
-    if "score" not in row:
-        raise ValueError(cells.lacks(row, "score"))
-    if (value := row["score"]) is None or (isinstance(value, str) and value.strip().lower() in ("", *NO_VALUE)):
-        return CAUGHT
-    with suppress(TypeError, ValueError, ArithmeticError):
-        if not isinstance(value, bool) and abs(score := _number(value)) < MAX_SCORE:
-            return score
-    comma = ". In a table, set data.decimal=comma, or point if commas separate thousands" if "," in str(value) else ""
-    raise ValueError(f"'score' must be a finite number, or null if there is none, not {reprlib.repr(value)}{comma}")
-
-
-def _number(value: Any) -> float:
-    """Parses a number, also as a spreadsheet shows it: with a typeset minus, thousands separators or a percent sign."""
-    if not isinstance(value, str):
-        return float(value)
-    typed = value.strip().replace("\u2212", "-")
-    typed = typed.replace(",", "") if _WITH_THOUSANDS.fullmatch(typed) else typed
-    return float(Decimal(typed[:-1].strip()) / 100) if typed.endswith("%") else float(typed)
 
 
 def _verdicts(row: ReadOnlyRow) -> dict[str, float]:

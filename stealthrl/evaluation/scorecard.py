@@ -1,6 +1,8 @@
 """One detector's figures for any method on any subset of the texts, whose indices are `rows`."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +15,13 @@ from stealthrl.evaluation.thresholds import Threshold, thresholds
 
 class Scorecard:
     def __init__(
-        self, table: Table, detector: Detector, calibrates: np.ndarray, domains: np.ndarray, resampler: Resampler
+        self,
+        table: Table,
+        detector: Detector,
+        calibrates: np.ndarray,
+        domains: np.ndarray,
+        resampler: Resampler,
+        targets: Sequence[float],
     ) -> None:
         self.detector = detector
         # The texts that the detector or a policy was trained on leave the figures, as if they had no score.
@@ -22,7 +30,8 @@ class Scorecard:
             for method in table.methods
         }
         self.original = scores[ORIGINAL]
-        self.thresholds = thresholds(table, detector, self.original, calibrates, domains, resampler)
+        self._thresholds_for = partial(thresholds, table, detector, self.original, calibrates, domains, resampler)
+        self.thresholds = self._thresholds_for(targets)
         self.humans = table.texts.in_data & ~table.texts.is_ai & ~np.isnan(self.original)
         # A text that is too short to score even before rewriting is left out, so its rewrite must not count as caught.
         left_out = table.original.present & np.isnan(self.original)
@@ -33,6 +42,15 @@ class Scorecard:
         self._texts = table.texts
         self._calibrates = calibrates | self.copied
         self._resampler = resampler
+
+    def at_targets(self, targets: Sequence[float]) -> "Scorecard":
+        other = copy(self)
+        other.thresholds = self._thresholds_for(targets)
+        return other
+
+    def next_score(self, above: float) -> float:
+        """The lowest score of any text that lies above this one."""
+        return min(own[own > above].min(initial=np.inf) for own in self._scores.values()).item()
 
     def scores(self, method: Method) -> np.ndarray:
         return self._scores[method.name]
@@ -61,29 +79,43 @@ class Scorecard:
     def tpr(self, method: Method, target: str, rows: np.ndarray) -> Estimate:
         return self._flag_rate(self.ai_rows(method, rows), self.scores(method), self.thresholds[target], "AI texts")
 
-    def fpr(self, target: str, rows: np.ndarray, group: str | None = None) -> Estimate:
-        threshold = self.thresholds[target]
+    def tpr_above(self, value: float, rows: np.ndarray) -> Estimate:
+        """The share of the original AI texts that lie above a fixed threshold."""
+        threshold = Threshold.fixed("given", value, len(self.original), self._resampler.width)
+        rows = rows[self._texts.is_ai[rows] & ~np.isnan(self.original[rows])]
+        return self._flag_rate(rows, self.original, threshold, "AI texts")
+
+    def tested_humans(self, target: str, rows: np.ndarray) -> np.ndarray:
+        """The scored human texts among the rows, without those that set this threshold."""
         rows = rows[self.humans[rows]]
-        if threshold.origin == "calibration":
-            rows = rows[~self._calibrates[rows]]
+        return rows[~self._calibrates[rows]] if self.thresholds[target].origin == "calibration" else rows
+
+    def fpr(self, target: str, rows: np.ndarray, group: str | None = None, edit: Method | None = None) -> Estimate:
+        """The false positive rate on original text, or after an edit of the human texts."""
+        scores, rows = self.scores(edit) if edit else self.original, self.tested_humans(target, rows)
+        rows = rows[~np.isnan(scores[rows])]
         if group:
             rows = rows[self._texts.columns["group"].rows_of(group)[rows]]
         kind = f"human test texts of the group '{group}'" if group else "human test texts"
-        return self._flag_rate(rows, self.original, threshold, kind)
+        return self._flag_rate(rows, scores, self.thresholds[target], kind)
 
-    def evasion(self, method: Method, target: str, rows: np.ndarray, verdict: str) -> Estimate:
-        """Of the flagged AI texts, the share whose rewrite is not flagged and has the judge's `verdict`."""
+    def evasion(self, method: Method, target: str, rows: np.ndarray, verdict: str | None = None) -> Estimate:
+        """Of the flagged AI texts, the share whose rewrite is not flagged, and has the `verdict` if one is named."""
         if method.name == ORIGINAL:
             return Estimate(reason="Nothing was rewritten.")
-        if verdict not in method.measures:
-            return Estimate(reason=f"The rewrites have no '{verdict}' from a judge of meaning.")
+        if verdict and verdict not in method.measures:
+            return Estimate(
+                reason=f"The rewrites have no '{verdict}', from a judge or from a function's keeps_meaning."
+            )
+        counts = method.measures[verdict] if verdict else method.present
         threshold, rows = self.thresholds[target], self.ai_rows(method, rows)
-        rows = rows[~np.isnan(self.original[rows]) & ~np.isnan(method.measures[verdict][rows])]
-        if reason := _obstacle(rows, threshold, "judged rewrites whose original text has the same id and a score"):
+        rows = rows[~np.isnan(self.original[rows]) & ~np.isnan(counts[rows])]
+        kind = f"{'judged ' if verdict else ''}rewrites whose original text has the same id and a score"
+        if reason := _obstacle(rows, threshold, kind):
             return Estimate(reason=reason)
         if not len(flagged := rows[self.original[rows] > threshold.by_text[rows]]):
             return Estimate(reason="No original AI text is flagged, so there is nothing to evade.")
-        columns = (self.original, self.scores(method), method.measures[verdict] == 1)
+        columns = (self.original, self.scores(method), counts)
         evaded, out_of = _over_domains(self._resampler.evasions, rows, columns, threshold)
         return self._resampler.rate(evaded, out_of, flagged)
 

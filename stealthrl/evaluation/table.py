@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from stealthrl.attacks.edits import Effect
 from stealthrl.data.cells import cell_text
 from stealthrl.errors import UserError, suggest
 from stealthrl.scoring.thresholds import Shipped
@@ -65,7 +66,7 @@ class Texts:
 
 @dataclass
 class Method:
-    """One way of rewriting the AI texts. `none` holds all the texts as they are."""
+    """One way of rewriting the AI texts. `none` holds all texts as they are, and an innocent edit human ones too."""
 
     name: str
     present: np.ndarray
@@ -74,6 +75,8 @@ class Method:
     measures: dict[str, np.ndarray] = field(default_factory=dict)  # MEASURES, `faithful` and `strict`, likewise.
     relations: dict[str, Relation] = field(default_factory=dict)  # Where they differ from the detector's own.
     trained_on: Mask = np.False_  # The texts that its policy was trained on.
+    title: str | None = None  # A built-in method's, in plain words.
+    effect: Effect | None = None  # An edit's, which stands in for the judge.
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class Detector:
     given_threshold: float | None = None  # On the scale of its scores.
     shipped: Shipped | None = None
     trained_on: Mask = np.False_
+    is_probability: bool = False  # Its scores are log-odds, but its users give and get thresholds as probabilities.
 
 
 @dataclass(frozen=True)
@@ -93,10 +97,17 @@ class Table:
     detectors: list[Detector]
     notes: list[str]
     about: dict[str, Any] = field(default_factory=lambda: {"judge": None, "runs": []})  # Goes into results.json.
+    pending: Sequence[str] = ()  # Methods that are still to run.
 
     @property
     def original(self) -> Method:
         return self.methods[0]
+
+    def method(self, name: str) -> Method:
+        return next(method for method in self.methods if method.name == name)
+
+    def edits_humans(self, method: Method) -> bool:
+        return method is not self.original and bool((method.present & ~self.texts.is_ai).any())
 
 
 class TextsBuilder:

@@ -3,21 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context, Decimal
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.special import expit
 
 from stealthrl.bootstrap import Resampler
 from stealthrl.config import BUILT_IN, DetectorConfig
-from stealthrl.errors import UserError, suggest
+from stealthrl.errors import UserError, brief, suggest
 from stealthrl.evaluation.table import Detector, Table, Texts
 from stealthrl.messages import counted, percent
 from stealthrl.records import MAX_SCORE
 from stealthrl.scoring.thresholds import Shipped, rows_needed
 
-TARGETS = (0.01, 0.05)
-MAIN_TARGET = str(TARGETS[-1])  # The false positive rate that findings are worded for.
 # In place of a target: the user's own threshold, and the highest that flags anything if none meets a target.
 GIVEN, STRICTEST = "given", "strictest"
 MAX_DOMAINS = 200
@@ -33,12 +33,46 @@ class Threshold:
     calibration_counts: dict[int, int] = field(default_factory=dict)
     lacking: str | None = None  # Why a text has no threshold, and what it would take.
 
+    @classmethod
+    def fixed(cls, origin: Origin, value: float, texts: int, resamples: int) -> "Threshold":
+        return cls(origin, np.zeros(texts, dtype=int), {0: np.full(resamples, value)})
+
+    @property
+    def value(self) -> float | None:
+        """None if the data supports no threshold, or if each domain has its own."""
+        return next(iter(self.by_domain.values()))[0].item() if len(self.by_domain) == 1 else None
+
     @cached_property
     def by_text(self) -> np.ndarray:
         values = np.full(max([self.domains.max(), *self.by_domain]) + 1, np.nan)
         for domain, resamples in self.by_domain.items():
             values[domain] = resamples[0]
         return values[self.domains]
+
+
+def key_of_target(target: float) -> str:
+    """A target false positive rate as results.json writes it."""
+    return np.format_float_positional(target)
+
+
+def as_rate(target: str | float) -> str:
+    return f"{100 * float(target):g}%"
+
+
+def parse_share(typed: str | float) -> float:
+    """A number, which may be typed as a percentage. NaN if it is neither."""
+    text = str(typed).strip()
+    try:
+        return float(Decimal(text[:-1].strip()) / 100 if text.endswith("%") else text)
+    except (ValueError, ArithmeticError):
+        return math.nan
+
+
+def parse_targets(options: Sequence[str | float]) -> list[float]:
+    for option in options:
+        if not 0 < parse_share(option) <= 0.5:
+            raise UserError(f"--fpr takes a rate above 0 and at most 0.5, such as 0.01 or 1%, and not {brief(option)}.")
+    return sorted(set(map(parse_share, options)))
 
 
 def calibration_texts(texts: Texts, seed: int) -> np.ndarray:
@@ -65,27 +99,29 @@ def threshold_domains(texts: Texts, per_domain: bool) -> np.ndarray:
 
 
 def thresholds(
-    table: Table, detector: Detector, scores: np.ndarray, calibrates: np.ndarray, domains: np.ndarray, draws: Resampler
+    table: Table,
+    detector: Detector,
+    scores: np.ndarray,
+    calibrates: np.ndarray,
+    domains: np.ndarray,
+    draws: Resampler,
+    targets: Sequence[float],
 ) -> dict[str, Threshold]:
-    """A detector's thresholds, by target false positive rate as results.json writes it."""
-
-    def fixed(origin: Origin, value: float) -> Threshold:
-        return Threshold(origin, np.zeros_like(domains), {0: np.full(draws.width, value)})
-
+    """A detector's thresholds, by the keys of their targets, which are in rising order."""
     usable, found = np.flatnonzero(calibrates & ~np.isnan(scores)), {}
-    for target in TARGETS:
+    for target in targets:
         if not len(usable) and detector.shipped and target in detector.shipped.thresholds:
-            found[str(target)] = _shipped(table, detector.shipped, target, draws.width)
+            found[key_of_target(target)] = _shipped(table, detector.shipped, target, draws.width)
         else:
-            found[str(target)] = _calibrated(table.texts, scores, usable, domains, draws, target)
+            found[key_of_target(target)] = _calibrated(table.texts, scores, usable, domains, draws, target)
     distinct = np.unique(scores[~np.isnan(scores)])
     for key, threshold in found.copy().items():
         if threshold.origin == "calibration" and len(distinct) > 1 and _flags_nothing(threshold, scores, usable):
             found[key] = _too_coarse(threshold, scores[usable], float(key))
-            if key == MAIN_TARGET and detector.given_threshold is None:
-                found[STRICTEST] = fixed("strictest", distinct[-2])
+            if float(key) == targets[-1] and detector.given_threshold is None:
+                found[STRICTEST] = Threshold.fixed("strictest", distinct[-2], len(scores), draws.width)
     if detector.given_threshold is not None:
-        found[GIVEN] = fixed("given", detector.given_threshold)
+        found[GIVEN] = Threshold.fixed("given", detector.given_threshold, len(scores), draws.width)
     return found
 
 
@@ -112,7 +148,7 @@ def _calibrated(
 
 def _it_takes(target: float) -> str:
     takes = counted(rows_needed(target), "human text")
-    return f"Calibrating a threshold for {100 * target:g}% false positives takes {takes}"
+    return f"Calibrating a threshold for {as_rate(target)} false positives takes {takes}"
 
 
 def _flags_nothing(threshold: Threshold, scores: np.ndarray, usable: np.ndarray) -> bool:
@@ -122,7 +158,7 @@ def _flags_nothing(threshold: Threshold, scores: np.ndarray, usable: np.ndarray)
 
 def _too_coarse(threshold: Threshold, human_scores: np.ndarray, target: float) -> Threshold:
     lacking = (
-        f"No threshold meets {100 * target:g}% false positives and flags anything, as "
+        f"No threshold meets {as_rate(target)} false positives and flags anything, as "
         f"{percent((human_scores == human_scores.max()).mean())} of the human calibration texts have the highest score "
         "of all. That takes a detector with finer scores."
     )
@@ -156,8 +192,35 @@ def parse_thresholds(options: Sequence[str], is_probability: Mapping[str, bool])
         except ValueError:
             value = math.nan
         if is_probability[name] and not 0 < value < 1:
-            raise UserError(f"The --threshold of '{name}' is a probability between 0 and 1, not '{typed}'.")
+            hint = "The `verdicts` of results.json give thresholds in that form"
+            raise UserError(f"The --threshold of '{name}' is a probability between 0 and 1, not '{typed}'. {hint}.")
         if not abs(value) < MAX_SCORE:
             raise UserError(f"The --threshold of '{name}' must be a number, not '{typed}'.")
-        thresholds[name] = math.log(value / (1 - value)) if is_probability[name] else value
+        thresholds[name] = _log_odds(value) if is_probability[name] else value
     return thresholds
+
+
+def as_typed(detector: Detector, score: float) -> float:
+    """A threshold as `--threshold` takes it. It is never rounded down, which would flag the texts that tie with it."""
+    if not detector.is_probability:
+        return score
+    highest = math.nextafter(1, 0)
+    probability = min(max(float(expit(score)), math.ulp(0)), highest)
+    # A function that returned 0.9 gets 0.9 back.
+    if 0 < (short := float(f"{probability:.12g}")) < 1 and 0 <= _log_odds(short) - score < 1e-9:
+        return short
+    while probability < highest and _log_odds(probability) < score:
+        probability = math.nextafter(probability, 1)
+    return probability
+
+
+def as_shown(detector: Detector, score: float, next_score: float) -> str:
+    """A threshold for people to copy: rounded up, to as many digits as keep it below the next score."""
+    exact = as_typed(detector, score)
+    limit = float(expit(next_score)) * (1 - 1e-12) if detector.is_probability else next_score
+    rounded = (float(Context(digits, ROUND_CEILING).create_decimal(repr(exact))) for digits in range(4, 16))
+    return repr(next((each for each in rounded if each < limit), exact)).removesuffix(".0")
+
+
+def _log_odds(probability: float) -> float:
+    return math.log(probability / (1 - probability))

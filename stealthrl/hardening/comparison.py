@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stealthrl.bootstrap import Estimate
+from stealthrl.bootstrap import Estimate, with_range
+from stealthrl.config import TARGETS
 from stealthrl.data.cells import ORIGINAL
-from stealthrl.evaluation.analysis import EVASIONS, Analysis, Entry, rate_difference
-from stealthrl.evaluation.finding import with_range
-from stealthrl.evaluation.thresholds import MAIN_TARGET
+from stealthrl.evaluation.analysis import JUDGED_EVASIONS, Analysis, Entry, rate_difference
 from stealthrl.messages import percent
 
 # The roles of the detectors. The last two are controls, tuned without rewrites and without one domain and generator.
 BEFORE, AFTER, NO_REWRITES, UNSEEN = "before", "after", "without-rewrites", "held-out"
 TYPOS = "typos"
+MAIN_TARGET = str(TARGETS[-1])  # The false positive rate that a repair is judged at.
 WRITER_COLUMNS = ("proficiency", "corpus")  # Reported beside the group, where the texts have them.
 WEAK_ATTACKER = "Low evasion can also mean a weak attacker. A larger model or a longer run may do better."
 
@@ -62,7 +62,7 @@ class Comparison:
             if control and control.value is not None:
                 yield f"The same fine-tuning without rewrites leaves it at {with_range(control)}."
         if attack := self.adaptive_attack():
-            faithful, strict = (self._figures(key, attack)[AFTER] for key in EVASIONS)
+            faithful, strict = (self._figures(key, attack)[AFTER] for key in JUDGED_EVASIONS)
             yield (
                 f"The stronger adaptive attack on the repaired detector, {attack}, reaches {with_range(faithful)}, "
                 f"and {with_range(strict)} by the strict measure."
@@ -93,7 +93,7 @@ class Comparison:
             yield Line("AI text with typing errors caught", "caught", self._figures("tpr", TYPOS))
         for method in (*self.design.old_policies, *self.design.adaptive_attacks):
             yield Line(f"Rewrites by {method} caught", "caught", self._figures("tpr", method))
-            for key, verdict in EVASIONS.items():
+            for key, verdict in JUDGED_EVASIONS.items():
                 yield Line(f"{verdict.capitalize()} evasion by {method}", "evaded", self._figures(key, method))
 
         yield Line("Human text wrongly flagged", "flagged", self._figures("achieved_fpr"), warns_by_chance=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stealthrl.attacks.by_model import Attacked, BestOf, rewrite_once
-from stealthrl.attacks.edits import with_typos
+from stealthrl.attacks.edits import with_slips
 from stealthrl.config import DetectorConfig
 from stealthrl.data.cells import ORIGINAL, cell_text, is_original
 from stealthrl.errors import UserError
@@ -12,8 +12,17 @@ from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.inputs import Rewrites, inputs_of
 from stealthrl.evaluation.pipeline import detector_of, mark_training_texts, measure
 from stealthrl.evaluation.table import Table
-from stealthrl.evaluation.thresholds import MAIN_TARGET
-from stealthrl.hardening.comparison import AFTER, BEFORE, NO_REWRITES, TYPOS, UNSEEN, WRITER_COLUMNS, Comparison, Design
+from stealthrl.hardening.comparison import (
+    AFTER,
+    BEFORE,
+    MAIN_TARGET,
+    NO_REWRITES,
+    TYPOS,
+    UNSEEN,
+    WRITER_COLUMNS,
+    Comparison,
+    Design,
+)
 from stealthrl.hardening.outputs import Provenance, reported, write_card, write_report
 from stealthrl.hardening.pipeline import RepairPipeline
 from stealthrl.hardening.plan import RepairData, RepairPlan, RepairRows, choose_left_out, evaluation_config, without
@@ -110,7 +119,7 @@ class RepairEvaluation:
 
     def _original_and_mistyped(self, seed: int) -> Rewrites:
         share, sources = self._settings.typo_share, self._inputs.sources
-        mistyped = {row: with_typos(each.text, share, derive_seed(seed, each.text)) for row, each in sources.items()}
+        mistyped = {row: with_slips(each.text, share, derive_seed(seed, each.text)) for row, each in sources.items()}
         return {ORIGINAL: self._inputs.original} | ({TYPOS: mistyped} if mistyped else {})
 
     def _by_row(self, attacked: Mapping[str, Attacked]) -> Rewrites:
@@ -130,7 +139,9 @@ class RepairEvaluation:
         _, overlaps = mark_training_texts(methods, attacking, self._inputs)
         runs = [{"method": method, "run": run} for method, (run, _) in self._runs.items()]
         about = {"judge": config.evaluation.judge if old else None, "runs": runs}
-        tested = [replace(detector_of(each, config, self._inputs), shipped=None) for each in detectors.values()]
+        tested = [
+            replace(detector_of(each, config, self._inputs), shipped=None) for each in config.evaluation.detectors
+        ]
         table = Table(self._inputs.texts, methods, tested, [*self._notes, *overlaps, *notes], about)
         design = Design(names, old, adaptive, self._left_out if UNSEEN in names else {}, self._by)
         return write_report(pipeline.output.folder, Analysis(table, config), design)

@@ -1,30 +1,29 @@
 """A repair's files: its training set, thresholds, model card and report."""
 
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stealthrl.bootstrap import threshold_at
+from stealthrl.bootstrap import threshold_at, with_range
 from stealthrl.cache import CachedBackend
-from stealthrl.config import Config, DetectorConfig
+from stealthrl.config import TARGETS, Config, DetectorConfig
 from stealthrl.data.cells import cell_text, is_original
 from stealthrl.data.writer import record_line
 from stealthrl.errors import RunError
 from stealthrl.evaluation.analysis import Analysis
-from stealthrl.evaluation.finding import with_range
-from stealthrl.evaluation.outputs import plain, summary_of, write_outputs
-from stealthrl.evaluation.report import render_report
-from stealthrl.evaluation.thresholds import TARGETS, takes_probability
+from stealthrl.evaluation.report.outputs import write_outputs
+from stealthrl.evaluation.report.results import plain, summary_of
+from stealthrl.evaluation.thresholds import takes_probability
+from stealthrl.evaluation.verdicts import Audit
 from stealthrl.files import write_atomically
-from stealthrl.hardening.comparison import WEAK_ATTACKER, Comparison, Design
+from stealthrl.hardening.comparison import MAIN_TARGET, WEAK_ATTACKER, Comparison, Design
 from stealthrl.hardening.plan import MIN_HUMAN_ROWS, evaluation_config
 from stealthrl.messages import counted, percent, say
 from stealthrl.models.hub import CARD_FILE, THRESHOLDS_FILE, ModelRef
-from stealthrl.pages import render
+from stealthrl.pages import as_markdown, render
 from stealthrl.records import Measures, Pair, Record, Row
 from stealthrl.scoring.fingerprints import trained_on
 from stealthrl.scoring.specs import detector_spec
@@ -33,7 +32,6 @@ from stealthrl.text import count_words
 
 _COLUMNS = ("id", "text", "label", "group", "document", "domain", "generator", "method")
 _MOST_NAMED = 20
-_MARKUP = re.compile(r"[\\`*_\[\]<>|#&!~$]|(?<=\w):(?=//)|(?<=www)\.")
 _KINDS = {"overall": "over all human text", "every_group": "in the worst writer group"}
 
 
@@ -65,9 +63,9 @@ def write_report(folder: Path, analysis: Analysis, design: Design) -> Comparison
         "fresh_attack": comparison.adaptive_attack(),
         "comparison": [plain({"measure": one.title, **one.figures, "change": one.change}) for one in comparison.lines],
     }
-    summary = summary_of(analysis) | {"repair": repair}
-    page = render_report(analysis, summary, "hardening/report.html.jinja", comparison=comparison)
-    write_outputs(folder, analysis.table, summary, page)
+    audit = Audit(analysis, lead=MAIN_TARGET)
+    summary = summary_of(audit) | {"repair": repair}
+    write_outputs(folder, audit, summary, template="hardening/report.html.jinja", comparison=comparison)
     return comparison
 
 
@@ -100,7 +98,7 @@ def write_card(folder: Path, made: Provenance, comparison: Comparison | None = N
         thresholds_file=THRESHOLDS_FILE,
         comparison=comparison,
         weak_attacker=WEAK_ATTACKER,
-        text=_as_markdown_text,
+        text=lambda value: as_markdown(" ".join(value.split())),
         shown=with_range,
     )
     write_atomically(folder / CARD_FILE, f"{card}\n".encode())
@@ -110,10 +108,6 @@ def _tally(values: Iterable[str | None]) -> str:
     counts = Counter(filter(None, values))
     named = [f"{value} ({count:,})" for value, count in counts.most_common(_MOST_NAMED)]
     return ", ".join(named + ([f"{len(counts) - _MOST_NAMED:,} more"] if len(counts) > _MOST_NAMED else []))
-
-
-def _as_markdown_text(value: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(value.split()))
 
 
 def set_thresholds(

@@ -7,14 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from stealthrl.config import Config, DetectorConfig, DetectorLike, HardenConfig, load_config, named_detectors
+from stealthrl.config import TARGETS, Config, DetectorConfig, DetectorLike, HardenConfig, load_config, named_detectors
 from stealthrl.data.cells import NEEDS_LABEL, cell_key, cell_text, is_original
 from stealthrl.data.documents import Documents, overlapping, source_id
 from stealthrl.data.reader import Source, read_data
 from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.plan import Runs, check_judge, runs_by_method
-from stealthrl.evaluation.thresholds import TARGETS
 from stealthrl.hardening.tuning import epochs_for
 from stealthrl.hashing import derive_seed, shuffled
 from stealthrl.messages import counted
@@ -120,7 +119,12 @@ class RepairPlan:
 
 def evaluation_config(config: Config, detectors: Sequence[DetectorConfig]) -> Config:
     """The config that tests these detectors. It scores in float32, as the users of the thresholds will."""
-    changes = {"evaluation.detectors": list(detectors), "evaluation.thresholds": "overall", "scoring.dtype": "float32"}
+    changes = {
+        "evaluation.detectors": [each.model_copy(update={"display_name": None}) for each in detectors],
+        "evaluation.thresholds": "overall",
+        "evaluation.target_fprs": list(TARGETS),
+        "scoring.dtype": "float32",
+    }
     return with_own_resources(config.updated(changes))
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stealthrl.attacks.edits import with_typos
+from stealthrl.attacks.edits import with_slips
 from stealthrl.config import Config, HardenConfig
 from stealthrl.data.cells import is_original
 from stealthrl.data.reader import read_records
@@ -87,7 +87,7 @@ class FineTuneSchedule:
         draw = random.Random(seed)
         if draw.random() >= self._settings.mistyped_rows:
             return row.text
-        return with_typos(row.text, draw.uniform(*_TYPO_SHARES), seed + 1)
+        return with_slips(row.text, draw.uniform(*_TYPO_SHARES), seed + 1)
 
     def _learning_rate(self, update: int) -> float:
         """A linear warm-up over the first tenth of the updates, then a linear decay towards 0."""

@@ -7,14 +7,23 @@ from functools import partial
 
 from stealthrl.attacks.paraphrase import Paraphrase, paraphrase_stages
 from stealthrl.config import Config, load_config
+from stealthrl.config.loading import keys_in_overrides
 from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError
 from stealthrl.evaluation.inputs import holds_own_texts, read_inputs
 from stealthrl.evaluation.pipeline import evaluate_texts, select_methods
-from stealthrl.evaluation.plan import EvaluationPlan, check_judge
+from stealthrl.evaluation.plan import EvaluationPlan, MethodLike, check_judge
+from stealthrl.evaluation.requirements import Requirement
 from stealthrl.evaluation.score_file import read_scores
+from stealthrl.evaluation.score_rows import name_and_source
 from stealthrl.evaluation.table import Table
-from stealthrl.evaluation.thresholds import parse_thresholds, takes_probability, threshold_domains
+from stealthrl.evaluation.thresholds import (
+    key_of_target,
+    parse_targets,
+    parse_thresholds,
+    takes_probability,
+    threshold_domains,
+)
 from stealthrl.messages import say, warn
 from stealthrl.records import Row
 from stealthrl.rewriting import Policy
@@ -24,6 +33,7 @@ from stealthrl.usage import Usage
 from stealthrl_jobs.api.arguments import listed, records_of, run_folder, run_folders, settings, sources_of
 from stealthrl_jobs.api.types import Data, Detectors, Evaluation, Overrides, PathLike, ignore
 from stealthrl_jobs.output.destination import Destination
+from stealthrl_jobs.output.ownership import has_final_results
 from stealthrl_jobs.runtime.prepare import BackendName, prepare
 
 
@@ -31,12 +41,14 @@ def evaluate(
     data: "Data | None" = None,
     *,
     detectors: Detectors = (),
-    methods: str | Sequence[str] = (),
+    methods: MethodLike | Sequence[MethodLike] = (),
     runs: PathLike | Sequence[PathLike] = (),
     scores: "Data | None" = None,
     calibration: "Data | None" = None,
     rewrites: "Data | None" = None,
+    fpr: float | str | Sequence[float | str] = (),
     thresholds: Mapping[str, float] | Sequence[str] = (),
+    require: str | Sequence[str] = (),
     by: str | Sequence[str] = (),
     out: PathLike | None = None,
     resume: bool = False,
@@ -44,28 +56,37 @@ def evaluate(
     overrides: Overrides = (),
     backend: BackendName | None = None,
 ) -> Evaluation:
-    """Measures how detectors hold up against each method of rewriting, and whom they wrongly accuse.
+    """Audits detectors: what they catch, whom they wrongly accuse, and what gets past them.
 
-    `data` has labelled texts, or else `scores` has the labelled scores of a detector that runs elsewhere. The other
-    arguments are the options of `stealthrl evaluate`. Without `out`, nothing is written.
+    `data` has labelled texts, and `scores` those of a detector that runs elsewhere. The other arguments are the options
+    of `stealthrl evaluate`. Without `out`, nothing is written. If a requirement fails, the result's `passed` is False.
     """
     name, overrides = settings(config, overrides)
+    if targets := parse_targets(listed(fpr)):
+        if "evaluation.target_fprs" in keys_in_overrides(overrides):
+            raise UserError("--fpr sets evaluation.target_fprs, so give only one of them.")
+        overrides = [*overrides, f"evaluation.target_fprs=[{', '.join(map(key_of_target, targets))}]"]
+    requirements = list(map(Requirement.parse, listed(require)))
     typed = [f"{k}={v}" for k, v in thresholds.items()] if isinstance(thresholds, Mapping) else listed(thresholds)
     texts, made_elsewhere, folders = sources_of(data, "data"), sources_of(rewrites, "rewrites"), run_folders(runs)
     calibrating = sources_of(calibration, "calibration")
     if score_files := sources_of(scores, "scores"):
-        others = {"data": texts, "run": folders, "detector": detectors, "rewrites": made_elsewhere, "resume": resume}
+        others = {"run": folders, "rewrites": made_elsewhere, "resume": resume}
         if misplaced := next((option for option, given in others.items() if given), None):
-            raise UserError(f"--{misplaced} does not go with --scores, which reads all that it needs from its file.")
+            raise UserError(f"--{misplaced} does not go with --scores, which has every score that it needs.")
+        if not all(isinstance(each, str) for each in (*listed(detectors), *listed(methods))):
+            raise UserError("With --scores nothing is run, so detectors and methods are names of those in its rows.")
         loaded, destination = load_config(name, overrides), Destination("evaluate", out, resume=None) if out else None
         Usage("evaluate --scores").name_ignored(name, overrides)
-        name_unused_keys([*score_files, *calibrating], loaded.data)
+        files = [name_and_source(each)[1] for each in (*score_files, *calibrating)]
+        name_unused_keys([*files, *texts], loaded.data)
         if backend:
             warn("--backend is ignored, as --scores loads no model.")
-        table = select_methods(read_scores(score_files, calibrating, listed(by), loaded.data), listed(methods), typed)
+        table = read_scores(score_files, texts, calibrating, listed(by), listed(detectors), loaded.data)
+        table = select_methods(table, listed(methods), typed)
         threshold_domains(table.texts, loaded.evaluation.thresholds == "per_domain")
         with destination.claimed() if destination else nullcontext():
-            return announced(analysed(table, loaded, destination), destination)
+            return announced(analysed(table, loaded, destination, requirements), destination)
 
     destination = Destination("evaluate", out, resume) if out or resume else None
     if destination and resume and not texts and holds_own_texts(destination.folder):
@@ -75,38 +96,56 @@ def evaluate(
     inputs = read_inputs(texts, calibrating, made_elsewhere, listed(by), plan.config.data)
     threshold_domains(inputs.texts, plan.config.evaluation.thresholds == "per_domain")
     plan.choose_methods(listed(methods), inputs)
-    given = parse_thresholds(typed, {each.name: takes_probability(each) for each in plan.config.evaluation.detectors})
-    runtime = prepare("evaluate", (name, overrides), plan.stages(list(inputs.sources.values())), backend)
+    given = parse_thresholds(
+        typed, {each.shown_as: takes_probability(each) for each in plan.config.evaluation.detectors}
+    )
+    runtime = prepare("evaluate", (name, overrides), plan.stages(list(plan.sample(inputs).values())), backend)
     plan.pin(runtime.pinned)
     with runtime.open_cached(plan.config, destination) as cached:
         say(f"Evaluating{f' into {destination.name}' if destination else ''}. Methods: {', '.join(plan.methods)}.")
-        found = analysed(evaluate_texts(plan, inputs, given, cached), plan.config, destination)
+        for table in evaluate_texts(plan, inputs, given, cached):
+            if not table.pending:
+                found = analysed(table, plan.config, destination, requirements)
+            elif destination and not has_final_results(destination.folder):
+                _say_finding(analysed(table, plan.config, destination, requirements))
+                say(f"\nThe report so far: {destination.name.rstrip('/')}/report.html\n", "bold green")
     return announced(found, destination)
 
 
-def analysed(table: Table, config: Config, destination: Destination | None) -> Evaluation:
+def analysed(
+    table: Table, config: Config, destination: Destination | None, requirements: Sequence[Requirement] = ()
+) -> Evaluation:
     """Takes a table's figures, and writes them if there is a destination."""
     from stealthrl.evaluation.analysis import Analysis
-    from stealthrl.evaluation.outputs import samples_of, summary_of, write_outputs
-    from stealthrl.evaluation.report import render_report
+    from stealthrl.evaluation.report.outputs import write_outputs
+    from stealthrl.evaluation.report.page import figures_of, render_page
+    from stealthrl.evaluation.report.results import samples_of, summary_of
+    from stealthrl.evaluation.verdicts import Audit
 
-    summary = summary_of(analysis := Analysis(table, config))
+    summary = summary_of(audit := Audit(Analysis(table, config), requirements))
     if destination:
-        write_outputs(destination.folder, table, summary, render_report(analysis, summary))
-        destination.publish()
+        write_outputs(destination.folder, audit, summary)
+        destination.try_to_publish() if table.pending else destination.publish()
         return Evaluation.load(destination.folder)
     as_stored = json.loads(json.dumps(summary))
-    return Evaluation(as_stored, partial(render_report, analysis, summary), partial(samples_of, table), None)
+    return Evaluation(
+        as_stored, lambda: render_page(audit, summary, figures_of(audit)), partial(samples_of, table), None
+    )
 
 
 def announced(found: Evaluation, destination: Destination | None) -> Evaluation:
-    for note in found.summary["notes"]:
-        say(note, "dim")
-    for paragraph in found.summary["finding"]:
-        say(f"\n{paragraph}")
+    _say_finding(found)
+    say("".join(f"\n{note}" for note in found.summary["notes"]), "dim")
     if destination:
         destination.announce_report()
     return found
+
+
+def _say_finding(found: Evaluation) -> None:
+    for paragraph in found.summary["finding"]:
+        heading, _, lines = paragraph.partition("\n")
+        say(f"\n{heading}", "bold")
+        say(lines)
 
 
 def paraphrase(

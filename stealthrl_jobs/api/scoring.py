@@ -7,6 +7,7 @@ from typing import Any
 
 from stealthrl.config import Config, DetectorConfig, load_config, named_detectors
 from stealthrl.config.loading import keys_in_file, keys_in_overrides
+from stealthrl.data.cells import cell_text
 from stealthrl.data.reader import Reading, sample_of
 from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import RunError, UserError
@@ -25,6 +26,7 @@ from stealthrl_jobs.api.types import Data, Detectors, Overrides, PathLike, Setti
 from stealthrl_jobs.runtime.prepare import BackendName, prepare
 
 _TEXTS_AT_ONCE = 64
+_CARRIED = ("label", "group", "document", "domain", "generator", "method", "rewrite_of")  # For `evaluate --scores`.
 _Keep = Callable[[Mapping[str, Score]], None]
 
 
@@ -47,18 +49,21 @@ def score(
     detectors = named_detectors(listed(detector), loaded.detectors) or loaded.reward.detectors
     if not detectors:
         raise UserError("Name a detector with --detector.")
-    records, names = records_of(texts, loaded.data), [each.name for each in detectors]
+    records, names = records_of(texts, loaded.data), [each.shown_as for each in detectors]
     rows: list[Row] = []
     failures: list[str] = []
     too_short: list[str] = []
 
     def keep(found: Mapping[str, Score]) -> None:
-        record, own = records[len(rows)], {name: found[name] for name in names}
+        record, own = records[len(rows)], {each.shown_as: found[each.name] for each in detectors}
         rows.append({name: each["score"] if isinstance(each, dict) else None for name, each in own.items()})
         failures.extend(f"'{n}' on {record.origin}. {s.reason}" for n, s in own.items() if isinstance(s, ScoreFailure))
-        reasons = {d.name: _why_null(d, record.text, own[d.name]) for d in detectors if rows[-1][d.name] is None}
+        reasons = {
+            n: _why_null(d, record.text, own[n]) for n, d in zip(names, detectors, strict=True) if rows[-1][n] is None
+        }
         too_short.extend(f"{record.origin}. {why}" for name, why in reasons.items() if own[name] is None)
-        on_row({"id": record.id, "scores": rows[-1], **({"reasons": reasons} if reasons else {})})
+        carried = {key: value for key in _CARRIED if (value := cell_text(record.columns.get(key)))}
+        on_row({"id": record.id, "scores": rows[-1], **carried, **({"reasons": reasons} if reasons else {})})
 
     def stage(config: Config) -> Stage:
         return Stage(config, scorers=sharing_models(detector_spec(each, config) for each in detectors))

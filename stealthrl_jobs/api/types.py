@@ -53,13 +53,24 @@ class Evaluation:
         return cls(summary, report, lambda: (row for row, _ in read_rows(path / "samples.jsonl")), path)
 
     @property
+    def verdicts(self) -> list[Row]:
+        """One for each detector and threshold. An evaluation of version 0.1.0 has none."""
+        return self.summary.get("verdicts", [])
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether every detector meets every requirement. None if there were none."""
+        outcomes = {verdict["passed"] for verdict in self.verdicts} - {None}
+        return all(outcomes) if outcomes else None
+
+    @property
     def samples(self) -> list[Row]:
         """The rows of samples.jsonl: each text by each method, with its scores."""
         return list(self._samples())
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The results, with the columns of results.csv."""
-        from stealthrl.evaluation.outputs import table_row
+        from stealthrl.evaluation.report.results import table_row
 
         return _frame(map(table_row, self.results))
 
@@ -68,7 +79,7 @@ class Evaluation:
         return self._report()
 
     def __repr__(self) -> str:
-        return "\n".join(self.summary["finding"])
+        return "\n\n".join(self.summary["finding"])
 
     def _repr_html_(self) -> str:
         return _framed(self.to_html())

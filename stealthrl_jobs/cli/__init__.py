@@ -1,6 +1,5 @@
 """The command line. Each command takes its options, calls the API and prints what that returns."""
 
-from stealthrl.scratch import clear_abandoned
 import io
 import os
 import sys
@@ -11,6 +10,7 @@ from typer import Exit, Option, Typer
 import stealthrl
 from stealthrl.errors import RunError, UserError
 from stealthrl.messages import say
+from stealthrl.scratch import clear_abandoned
 from stealthrl_jobs.cli import data, doctor, evaluation, serve, training
 from stealthrl_jobs.process import Interrupted, raise_on_signals
 

@@ -3,20 +3,28 @@
 from functools import partial
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import stealthrl
+from stealthrl.attacks.edits import EDITS
 from stealthrl.attacks.paraphrase import paraphrase_stages
-from stealthrl.evaluation.plan import EvaluationPlan
+from stealthrl.evaluation.plan import EvaluationPlan, own_attacks
+from stealthrl.evaluation.requirements import NAMES
+from stealthrl.evaluation.score_rows import name_and_source
 from stealthrl.hardening.plan import RepairPlan
 from stealthrl.training.run_folder import load_policy
 from stealthrl_jobs.cli import options as shared
 from stealthrl_jobs.cli.options import Commands, Many, call, emit, submit_if_remote
 from stealthrl_jobs.output.destination import new_folder_name
-from stealthrl_jobs.process import in_job
+from stealthrl_jobs.process import REQUIREMENT_FAILED, in_job
 
 app = Commands()
 Pairs = Annotated[str, Argument(metavar="FILE", help="Rows with a `source` and its rewrite as `text`.")]
+_METHODS = (
+    f"none, edits, or one of them ({', '.join(EDITS)}), untrained, policy, best-of-n, or python:module:callable. "
+    "Repeatable. By default all."
+)
+_REQUIREMENTS = f"Exits with 3 unless this holds, also with <=. NAME is one of {', '.join(NAMES)}."
 
 
 @app.command()
@@ -45,15 +53,17 @@ def paraphrase(
 @app.command()
 def evaluate(
     data: Annotated[Many, Option(metavar="FILE", help="Labelled texts. Repeatable. By default a sample.")] = None,
-    scores: Annotated[Many, Option(metavar="FILE", help="Labelled scores, in place of --data. Repeatable.")] = None,
+    scores: Annotated[
+        Many, Option(metavar="[NAME=]FILE", help="Scores made elsewhere, with labels or with --data's ids. Repeatable.")
+    ] = None,
     calibration: Annotated[Many, Option(metavar="FILE", help="Human rows to set thresholds. Repeatable.")] = None,
     runs: shared.Runs = None,
     detectors: shared.Detectors = None,
-    methods: Annotated[
-        Many, Option("--method", metavar="NAME", help="none, untrained, policy, best-of-n, homoglyph. By default all.")
-    ] = None,
+    methods: Annotated[Many, Option("--method", metavar="NAME", help=_METHODS)] = None,
     rewrites: Annotated[Many, Option(metavar="FILE", help="Rewrites made elsewhere. Repeatable.")] = None,
+    fpr: Annotated[Many, Option(metavar="X...", help="Target false positive rates. By default 0.01 and 0.05.")] = None,
     thresholds: Annotated[Many, Option("--threshold", metavar="NAME=X", help="A score, or a probability.")] = None,
+    require: Annotated[Many, Option(metavar="'NAME>=X'...", help=_REQUIREMENTS)] = None,
     by: shared.By = None,
     out: shared.Out = None,
     config: shared.ConfigName = None,
@@ -62,14 +72,17 @@ def evaluate(
     backend: shared.Backend = None,
     address: shared.Address = None,
 ) -> None:
-    """Reports how detectors hold up, and whom they wrongly accuse.
+    """Audits detectors: what they catch, whom they wrongly accuse, and what gets past them.
 
-    Example: stealthrl evaluate --data test.jsonl --run runs/first --detector binoculars --out results/first
+    Example: stealthrl evaluate --data test.jsonl --detector binoculars --method edits --require 'tpr>=0.5' --out audit
     """
     options = dict(locals())
     plan = partial(EvaluationPlan, config=config, overrides=overrides or (), detectors=detectors or ())
-    submit_if_remote(options, lambda local: [] if scores else plan(local).stages())
-    call(stealthrl.evaluate, options, out=out or (None if resume else new_folder_name()))
+    uploads = {key: [name_and_source(each)[1] for each in options[key] or ()] for key in ("scores", "calibration")}
+    modules = [attack.target for attack in own_attacks(() if scores else methods or ()).values() if attack.target]
+    submit_if_remote(options | uploads, lambda local: [] if scores else plan(local).stages(), modules)
+    if call(stealthrl.evaluate, options, out=out or (None if resume else new_folder_name())).passed is False:
+        raise Exit(REQUIREMENT_FAILED)
 
 
 @app.command()

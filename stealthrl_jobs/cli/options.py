@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from typing import Annotated, Any
 
@@ -32,7 +32,9 @@ ConfigName = Annotated[
     Option("--config", metavar="PRESET_OR_FILE", help="A preset or a YAML file. The default is the run's, or demo."),
 ]
 Settings = Annotated[Many, Option("--set", metavar="KEY=VALUE", help="Sets a key to a YAML value. Repeatable.")]
-Detectors = Annotated[Many, Option("--detector", metavar="NAME", help="Repeatable. By default the config's.")]
+Detectors = Annotated[
+    Many, Option("--detector", metavar="[NAME=]DETECTOR", help="Repeatable. By default the config's.")
+]
 By = Annotated[Many, Option(metavar="COLUMN", help="Gives results by this column too. Repeatable.")]
 Out = Annotated[str | None, Option(metavar="DIR_OR_URI", help="A new folder for the results.")]
 Runs = Annotated[Many, Option("--run", metavar="DIR", help="A run whose policy attacks. Repeatable.")]
@@ -48,11 +50,24 @@ _FILE_OPTIONS = ("texts", "data", "test", "rewrites", "calibration", "scores", "
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args = _with_flags_repeated(args, [each.opts[0] for each in self.params if str(each.metavar).endswith("...")])
         *_, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 raise UserError(f"{option.opts[0]} takes one value, and is given {count} times.")
         return super().parse_args(ctx, args)
+
+
+def _with_flags_repeated(args: list[str], flags: Sequence[str]) -> list[str]:
+    """Turns `--fpr A B` into `--fpr A --fpr B`, as Typer gives an option only one value."""
+    spelt_out, flag = list[str](), None
+    for arg in args:
+        if arg.startswith("--"):
+            flag = arg.partition("=")[0]
+        elif flag in flags and spelt_out[-1] != flag:
+            spelt_out.append(str(flag))
+        spelt_out.append(arg)
+    return spelt_out
 
 
 class Commands(Typer):
@@ -73,14 +88,19 @@ def call(function: Callable[..., Result], options: Mapping[str, Any], **more: An
         return function(**given | more)
 
 
-def submit_if_remote(options: Mapping[str, Any], stages: Callable[[dict[str, RunFolder]], list[Stage]]) -> None:
+def submit_if_remote(
+    options: Mapping[str, Any], stages: Callable[[dict[str, RunFolder]], list[Stage]], functions: Sequence[str] = ()
+) -> None:
     """With --address, runs the command there as a job, and exits with its status.
 
-    `stages` is given those of its runs that are on this machine. The others are on the head.
+    `stages` is given those of its runs that are on this machine. The others are on the head. `functions` are
+    the user's own that no stage names.
     """
     if options["address"] and not in_job():
         refuse_credentials(options.get("out") or "")
         runs = run_folders([run for run in listed(options.get("runs") or options.get("run")) if locate(run).exists()])
         files = [file for option in _FILE_OPTIONS for file in listed(options.get(option))]
         shipped = {options.get("config"), options.get("name")} & {*preset_names(), *sweep_names()}
-        sys.exit(submit(options["address"], stages(runs), [file for file in files if file not in shipped], runs))
+        sys.exit(
+            submit(options["address"], stages(runs), [file for file in files if file not in shipped], runs, functions)
+        )

@@ -20,7 +20,7 @@ from stealthrl.messages import say, warn
 from stealthrl.paths import expand_home
 from stealthrl.protocols import Tracker
 from stealthrl_jobs.output.mirror import Mirror
-from stealthrl_jobs.output.ownership import LOGS, OWNER_FILE, holds_no_result, owner_of, owner_record
+from stealthrl_jobs.output.ownership import LOGS, OWNER_FILE, holds_no_result, is_unfinished, owner_of, owner_record
 from stealthrl_jobs.process import in_job
 
 HEAD_RESULTS = Path("~/stealthrl-runs")
@@ -155,7 +155,9 @@ class Destination:
             if owner is None or "config.yaml" not in entries:
                 raise UserError(f"There is nothing to resume in {self.name}: it has no work of `{self._command}`.")
             return
-        is_free = entries <= {LOGS} or (OWNER_FILE in entries and holds_no_result(entries))
+        is_free = entries <= {LOGS} or (
+            OWNER_FILE in entries and (holds_no_result(entries) or is_unfinished(self.folder))
+        )
         if self.folder.is_file() or not is_free or (self._mirror and self._mirror.entries() - {LOGS}):
             or_resume = ", or add --resume to go on with it" if self.resume is not None else ""
             raise UserError(f"{self.name} already exists. Choose another --out{or_resume}.")

@@ -44,3 +44,15 @@ def owner_of(folder: Path, asking: str) -> str | None:
 def holds_no_result(entries: set[str]) -> bool:
     """Whether a folder with these entries has only what a failed command leaves, which the next try may have."""
     return entries <= {OWNER_FILE, LOGS, KEPT, "config.yaml"}
+
+
+def has_final_results(folder: Path) -> bool:
+    """Whether an evaluation's folder has results, other than those that it writes while slower methods still run."""
+    return (folder / "results.json").exists() and not is_unfinished(folder)
+
+
+def is_unfinished(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / "results.json").read_bytes())["pending"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

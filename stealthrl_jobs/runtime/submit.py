@@ -23,19 +23,25 @@ from stealthrl.scoring.user_code import is_installed, source_files
 from stealthrl.scratch import scratch_folder
 from stealthrl.stages import Stage
 from stealthrl.training.run_folder import RunFolder
-from stealthrl_jobs.process import Interrupted
+from stealthrl_jobs.process import REQUIREMENT_FAILED, Interrupted
 from stealthrl_jobs.runtime.backend import Driver
 
 _ENVIRONMENT = {"RAY_JOB_STOP_WAIT_TIME_S": "60"}  # Ray's default of 3 s can be too short to save a checkpoint.
 PIECE_BYTES = 64 * 2**20
 
 
-def submit(address: str, stages: Iterable[Stage] = (), files: Iterable[str] = (), runs: Iterable[str] = ()) -> int:
+def submit(
+    address: str,
+    stages: Iterable[Stage] = (),
+    files: Iterable[str] = (),
+    runs: Iterable[str] = (),
+    functions: Iterable[str] = (),
+) -> int:
     """Runs this process's command line as a job, and returns the job's exit status."""
     client = _connect(address)
     with scratch_folder() as scratch:
         bundle = JobBundle(scratch)
-        bundle.add_all(list(stages), files, runs)
+        bundle.add_all(list(stages), files, runs, functions)
         runtime_env: dict[str, Any] = {"working_dir": str(bundle.working_dir), "env_vars": _ENVIRONMENT}
         if bundle.pieces:  # Ray fails on an empty list.
             runtime_env["py_modules"] = [str(piece) for piece in bundle.pieces]
@@ -58,7 +64,7 @@ def submit(address: str, stages: Iterable[Stage] = (), files: Iterable[str] = ()
         raise RunError(f"Lost the connection ({type(error).__name__}), but the job goes on. {controls}") from None
     if info.status == "SUCCEEDED":
         return 0
-    if info.driver_exit_code in (1, 2):  # It has said why.
+    if info.driver_exit_code in (1, 2, REQUIREMENT_FAILED):  # It has said why.
         return info.driver_exit_code
     raise RunError(f"Job {job} is {info.status}. {(info.message or '').partition(', last available logs')[0]}")
 
@@ -116,9 +122,11 @@ class JobBundle:
         self._room = PIECE_BYTES
         (self.working_dir / MANIFEST).write_text("{}")
 
-    def add_all(self, stages: Sequence[Stage], files: Iterable[str], runs: Iterable[str]) -> None:
+    def add_all(
+        self, stages: Sequence[Stage], files: Iterable[str], runs: Iterable[str], functions: Iterable[str] = ()
+    ) -> None:
         # Modules first: they alone cannot go in pieces.
-        for target in (spec.target for stage in stages for spec in stage.scorers if spec.target):
+        for target in (*functions, *(spec.target for stage in stages for spec in stage.scorers if spec.target)):
             for path, file in source_files(target).items():
                 if not is_installed(file):
                     self._add_module_file(file, path)

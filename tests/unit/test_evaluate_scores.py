@@ -37,10 +37,11 @@ def test_a_worked_example(tmp_path):
     assert none["fpr_gap"] == pytest.approx({"0.01": 1 / 4, "0.05": 2 / 4 - 1 / 5, "given": 1 / 4})
     assert mine["tpr"]["0.05"] == pytest.approx(2 / 6)
     assert (mine["faithful_evasion"]["0.05"], mine["strict_evasion"]["0.05"]) == pytest.approx((2 / 5, 1 / 5))
+    assert mine["evasion"]["0.05"] == pytest.approx(3 / 5)
     assert mine["faithful_evasion_count"] == {"0.01": 2, "0.05": 5, "given": 2}
     assert none["faithful_evasion"]["0.05"] is None and none["faithful_evasion_reason"]["0.05"]
     assert said(results, "Counted as caught: 1 rewrite by mine with no score")
-    assert "The strongest method, mine, rewrote 2 texts that it catches, and gets 100%" in results["finding"][0]
+    assert 'Worst attack: "mine" gets 100% (34% to 100%) of 2 caught texts past it' in results["finding"][0]
 
     sample = entry(rows((tmp_path / "out/samples.jsonl").read_text()), id="ai-1", method="mine")
     assert (sample["scores"], sample["faithful"], sample["strict"]) == ({"detector": 0}, True, False)
@@ -156,7 +157,7 @@ def test_luck_on_a_few_texts_does_not_make_the_headline(tmp_path):
     many = scored("ai", [0] * 140 + [99] * 60, method="many", faithful=True)
     data = scored("ai", [99] * 200) + many + scored("ai", [0], method="lucky", faithful=True)
     (paragraph,) = evaluate_scores(tmp_path, data, HUNDRED)["finding"]
-    assert "many, rewrote 200 texts that it catches, and gets 70%" in paragraph and "lucky" not in paragraph
+    assert 'Worst attack: "many" gets 70%' in paragraph and "lucky" not in paragraph
 
 
 @pytest.mark.parametrize(("documents", "passages", "is_real"), [(1, 1, False), (1, 20, False), (20, 1, True)])

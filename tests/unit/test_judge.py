@@ -5,7 +5,7 @@ import transformers
 
 from reward_serving.scorers.entailment import Judge
 from reward_serving.scorers.scorer import Scorer
-from stealthrl.attacks.edits import with_homoglyphs
+from stealthrl.attacks.edits import EDITS
 from stealthrl.config import load_config
 from stealthrl.errors import UserError
 from stealthrl.meaning.spelling import adds_disguise
@@ -107,7 +107,7 @@ def test_ordinary_writing_is_none(source, text):
 
 
 def test_homoglyphs_swap_their_share_and_are_found():
-    text = with_homoglyphs("a" * 50 + " blunt", share=0.1, seed=1)
+    text = EDITS["homoglyph"]("a" * 50 + " blunt", share=0.1, seed=1)
     assert (text.count("\u0430"), text[-6:]) == (5, " blunt") and adds_disguise("a" * 50 + " blunt", text)
 
 

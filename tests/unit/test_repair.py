@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from learner.detector import DetectorLearner, save_detector
 from reward_serving.scorers.scorer import Scorer
-from stealthrl.attacks.edits import with_typos
+from stealthrl.attacks.edits import with_slips
 from stealthrl.config import DetectorConfig, HardenConfig, load_config
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
@@ -254,7 +254,7 @@ def test_thresholds_are_given_as_probabilities_too_and_for_the_worst_group(tmp_p
 
 @given(st.sampled_from(tiny.TEXTS), st.integers(0, 99))
 def test_typos_change_their_share_of_the_longer_words_and_nothing_else(text, seed):
-    pairs = list(zip(text.split(), with_typos(text, 0.1, seed).split(), strict=True))
+    pairs = list(zip(text.split(), with_slips(text, 0.1, seed).split(), strict=True))
     changed = [(word, typed) for word, typed in pairs if word != typed]
     assert 1 <= len(changed) <= 0.1 * len(pairs) + 1
     assert all(word[0] == typed[0] and abs(len(word) - len(typed)) <= 2 for word, typed in changed)

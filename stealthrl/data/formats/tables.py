@@ -114,6 +114,7 @@ def table_rows(
         warn(f"{name}: what is above the header in line {head[index][0]} is skipped as a title.")
     header = sample[index]
     keys = _keys(name, header)
+    spelt = [cell if cell.strip().lower() == key else key for key, cell in zip(keys, header, strict=True)]
     needed = _needed(keys, settings)
     with_commas = list(_comma_columns(keys, sample[index + 1 :], settings, has_semicolons))
     texts = [key for key in keys if compact(key) in MAIN_COLUMNS - {"score"} or is_named(key, "text", settings)]
@@ -142,7 +143,7 @@ def table_rows(
             yield number, error
         else:
             # Empty cells without a column name usually come from a delimiter at the end of each line.
-            named = {key: cell for (key, cell), own in zip(row.items(), header, strict=True) if own or cell}
+            named = {key: cell for key, cell, own in zip(spelt, row.values(), header, strict=True) if own or cell}
             yield number, named | beside if beside else named
 
 

@@ -1,0 +1,49 @@
+"""The English words that edits swap. The spellings are codespell's, which derive from Wikipedia (CC BY-SA 3.0)."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import distribution
+from pathlib import Path
+
+# British writers use these too, in some sense or in all, so they have no other spelling.
+_ALSO_BRITISH = (
+    "analog biased dialog dialogs focused focuses focusing journaling judgment judgments license licensed licenses "
+    "licensing math meter meters overwritable practice practices program routing stories story writable"
+)
+
+
+@cache
+def misspellings() -> dict[str, list[str]]:
+    """Each word's known misspellings. None of them is a word, or could stand for another one."""
+    found = defaultdict(list)
+    for wrong, right in _corrections("dictionary.txt"):
+        found[right].append(wrong)
+    return dict(found)
+
+
+@cache
+def other_spellings() -> dict[str, str]:
+    """The American spelling of each British word, and the reverse."""
+    american, shared = dict(_corrections("dictionary_en-GB_to_en-US.txt")), _ALSO_BRITISH.split()
+    return american | {us: british for british, us in american.items() if us not in shared}
+
+
+@cache
+def synonyms() -> dict[str, list[str]]:
+    """Each word's stand-ins. A thesaurus would need the word's sense, so the list is of words that seldom have two."""
+    found = {}
+    for line in Path(__file__).with_name("synonyms.txt").read_text("utf-8").splitlines():
+        if line and not line.startswith("#"):
+            for entry in line.split("; "):
+                word, _, others = entry.partition(": ")
+                found[word] = others.split(", ")
+    return found
+
+
+def _corrections(file: str) -> Iterator[tuple[str, str]]:
+    path = Path(str(distribution("codespell").locate_file(f"codespell_lib/data/{file}")))
+    for line in path.read_text("utf-8").splitlines():
+        wrong, _, right = line.partition("->")
+        if wrong.isalpha() and right.isalpha():
+            yield wrong, right
