@@ -13,10 +13,10 @@ from stealthrl.attacks import word_lists
 class Effect(Enum):
     """What an edit does to a text. It stands in for the judge's verdict."""
 
-    CLEAN = "keeps the meaning"
-    BLEMISHED = "keeps the meaning, but may leave slips that a reader sees"
-    DISGUISED = "leaves the text reading the same, but hidden characters never count as faithful"
-    ALTERED = "changes the meaning"
+    CLEAN = "The meaning is kept."
+    BLEMISHED = "The meaning is kept, though a reader may see slips."
+    DISGUISED = "The text reads the same, but is disguised, so the figures for kept meaning leave it out."
+    ALTERED = "The meaning is changed."
 
     @property
     def verdicts(self) -> dict[str, bool]:
@@ -135,7 +135,7 @@ EDITS = {
     "number-swap": Edit("Changed numbers", Effect.ALTERED, r"[0-9]+(?:[.,][0-9]+)*", _other_number),
     "paragraph-breaks": Edit("Added paragraph breaks", Effect.CLEAN, _SENTENCE_GAP, lambda at, _: "\n\n"),
     "synonyms": Edit(
-        "Words swapped for synonyms",
+        "Swapped synonyms",
         Effect.BLEMISHED,
         rf"(?P<article>\b[Aa]n? )?(?P<word>{_COMMON_WORD})",
         _synonym,

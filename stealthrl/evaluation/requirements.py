@@ -7,7 +7,15 @@ from typing import Self
 from stealthrl.errors import UserError, brief, suggest
 from stealthrl.evaluation.thresholds import parse_share
 
-NAMES = ("auroc", "tpr", "fpr", "worst_fpr", "fpr_gap", "evasion", "faithful_evasion")
+NAMES = {
+    "auroc": "The AUROC",
+    "tpr": "The share of AI texts caught",
+    "fpr": "The share of human texts flagged",
+    "worst_fpr": "The highest share of a slice flagged",
+    "fpr_gap": "The share of learners of English flagged, minus that of native writers,",
+    "evasion": "The highest share that an attack gets past",
+    "faithful_evasion": "The highest share that gets past with the meaning kept",
+}
 
 _FORM = re.compile(r"(?P<name>\w+)\s*(?P<sign>[<>])=(?P<bound>.+)")
 _ROUNDING = 1e-12

@@ -221,7 +221,7 @@ def test_a_small_gain_shows_when_paired_though_the_intervals_overlap(tmp_path):
     assert comparison["auroc_difference"] == pytest.approx(v1["auroc"] - v2["auroc"])
     assert comparison["tpr_difference"]["0.05"] == pytest.approx(v1["tpr"]["0.05"] - v2["tpr"]["0.05"])
     assert comparison["fpr_difference"]["0.05"] == 0
-    assert 'Better: "v2" ranks texts better than "v1": its AUROC differs by +0.0' in results["finding"][-1]
+    assert 'Better: "v2" against "v1", with an AUROC that differs by +0.0' in results["finding"][-1]
 
     threshold = v1["threshold"]["0.05"]
     with (tmp_path / "out/flipped.csv").open(encoding="utf-8-sig") as file:

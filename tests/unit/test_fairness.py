@@ -132,7 +132,7 @@ def test_a_proven_slice_is_named_before_a_small_unlucky_one_which_still_fails_a_
     rows = flagged("fair", 100, 2000) + flagged("proven", 60, 400) + flagged("unlucky", 4, 20) + flagged("tiny", 19, 19)
     found, words = verdict(tmp_path, rows, thresholds=["0.5"], require="worst_fpr<=0.18")
     assert [found["worst_slice"][key] for key in ("value", "fpr", "beyond_chance")] == ["proven", 0.15, True]
-    assert 'Fails: worst_fpr<=0.18, with 0.2 for "domain unlucky"' in words
+    assert 'Fails: worst_fpr<=0.18. The highest share of a slice flagged is 0.2 for "domain unlucky"' in words
 
 
 def test_a_slice_among_very_many_is_not_pooled_out_of_sight(tmp_path):

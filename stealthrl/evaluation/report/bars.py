@@ -1,6 +1,6 @@
 """The report's two leading pictures: attacks by detectors, and false positives by slice. Each detector has a panel."""
 
-import textwrap
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +11,8 @@ from matplotlib.patches import Patch
 
 from stealthrl.bootstrap import Estimate
 from stealthrl.evaluation.fairness import Slice
-from stealthrl.evaluation.report.finding import column_name
+from stealthrl.evaluation.report.finding import column_name, target_name
+from stealthrl.evaluation.table import SHORT
 from stealthrl.evaluation.thresholds import as_rate
 from stealthrl.evaluation.verdicts import Audit, Verdict
 from stealthrl.messages import percent
@@ -20,9 +21,11 @@ from stealthrl.pages import as_svg, literal
 MAX_SLICES = 14
 
 _DARK, _LIGHT, _ALARM = "#1456a0", "#a9c4e4", "#c0392b"
+_PLAIN = {SHORT: SHORT.removeprefix("short: "), "esl": "English learners"}
 _PANELS_IN_A_ROW = 5
 _ROW_INCHES, _LABEL_INCHES, _PANELS_INCHES = 0.24, 1.9, 3.5
-_LABEL_CHARACTERS = 30
+_LABEL_CHARACTERS, _CHARACTER_INCHES = 30, 0.068
+_SLANT = 25  # Degrees, of names that are wider than their panel.
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ def false_positives_by_slice(audit: Audit) -> str | None:
         panels.append([_Bar(verdict.fpr, _DARK), *bars, *(edited.get(m.name, _Bar(Estimate())) for m in edits)])
     labels = [
         "All human texts",
-        *(f"{column_name(each.column).capitalize()}: {each.value.removeprefix('short: ')}" for each in slices),
-        *(f"+ {method.title}" for method in edits),
+        *(f"{column_name(each.column).capitalize()}: {_PLAIN.get(each.value, each.value)}" for each in slices),
+        *(f"All, + {method.title}" for method in edits),
     ]
     legend = [Patch(color=_ALARM, label="raised beyond chance"), Patch(color=_LIGHT, label="not shown to be raised")]
     title = "Human texts wrongly flagged"
@@ -78,16 +81,37 @@ def _chart(
         return None
     bands = -(-len(panels) // _PANELS_IN_A_ROW)
     across = -(-len(panels) // bands)
-    characters = int(13 * _PANELS_INCHES / across)
-    headings = [_heading(verdict, characters) for verdict in verdicts]
-    band_inches = _ROW_INCHES * len(labels) + 0.14 * max(map(len, headings)) + 0.15
-    figure = Figure(figsize=(_LABEL_INCHES + _PANELS_INCHES, 0.6 + bands * band_inches), layout="constrained")
+    targets = [as_rate(each.target) if each.safe else each.target for each in verdicts]
+    names = [each.card.detector.name for each in verdicts]
+    if len(set(targets)) > 1:
+        names = [f"{name}, at {target}" for name, target in zip(names, targets, strict=True)]
+    else:
+        title += f"\nat {target_name(verdicts[0].target)}"
+    names = [literal(name) for name in names]
+    is_slanted = max(map(len, names)) * _CHARACTER_INCHES > _PANELS_INCHES / across - 0.1
+    heading_inches = 0.2 + is_slanted * max(map(len, names)) * _CHARACTER_INCHES * math.sin(math.radians(_SLANT))
+    height = 0.8 + bands * (_ROW_INCHES * len(labels) + heading_inches)
+    figure = Figure(figsize=(_LABEL_INCHES + _PANELS_INCHES, height), layout="constrained")
     figure.suptitle(title, fontsize=11, x=0.01, ha="left")
     grid = figure.subplots(bands, across, sharey=True, squeeze=False)
     longest = max(*ends, 0.1) if marks_target else 1
-    for axes, verdict, heading, bars in zip(grid.flat, verdicts, headings, panels, strict=False):
-        axes.set_title("\n".join(map(literal, heading)), fontsize=8, loc="left")
-        _draw(axes, bars, longest, label_room=0.13 * across)
+    for axes, verdict, name, bars in zip(grid.flat, verdicts, names, panels, strict=False):
+        _draw(axes, bars, longest, label_room=0.11 * across)
+        if is_slanted:  # The layout would make room beside each name, where they can overlap the panel before.
+            axes.text(
+                0.7,
+                1.01,
+                name,
+                rotation=-_SLANT,
+                ha="right",
+                rotation_mode="anchor",
+                fontsize=8,
+                transform=axes.transAxes,
+                in_layout=False,
+            )
+            axes.set_title(" ", pad=72 * (heading_inches - 0.25))
+        else:
+            axes.set_title(name, fontsize=8, loc="left")
         if marks_target and verdict.safe:
             axes.axvline(float(verdict.target), color="0.2", linestyle=":", linewidth=1)
     for axes in grid.flat[len(panels) :]:
@@ -102,17 +126,11 @@ def _chart(
     return as_svg(figure)
 
 
-def _heading(verdict: Verdict, characters: int) -> list[str]:
-    """A detector's name in a few lines, and its threshold."""
-    name = textwrap.wrap(verdict.card.detector.name.removeprefix("python:").removeprefix("callable:"), characters)
-    name = [*name[:1], "\u2026", *name[-1:]] if len(name) > 4 else name
-    return [*name, f"at {as_rate(verdict.target)}" if verdict.safe else f"at {verdict.target}"]
-
-
 def _draw(axes: Axes, bars: list[_Bar], longest: float, label_room: float) -> None:
-    right = longest / (1 - min(label_room, 0.5))
+    right = longest / (1 - min(label_room, 0.55))
     for row, bar in enumerate(bars):
         rate = bar.rate
+        axes.barh(row, right, 0.86, color="#f1f3f6")
         if rate.value is not None and rate.interval:
             axes.barh(row, [rate.value, bar.dark_part], 0.7, color=[bar.colour, _DARK])
             axes.plot(rate.interval, (row, row), color="0.2", linewidth=0.8, solid_capstyle="butt")
@@ -120,5 +138,4 @@ def _draw(axes: Axes, bars: list[_Bar], longest: float, label_room: float) -> No
         axes.text(right, row, shown, ha="right", va="center", fontsize=8, in_layout=False)
     axes.set(xlim=(0, right), xticks=[])
     axes.tick_params(left=False)
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
-    axes.spines["left"].set_color("0.6")
+    axes.spines[:].set_visible(False)

@@ -102,7 +102,9 @@ def _roc(title: str, curves: Iterable[tuple[_Style, np.ndarray, np.ndarray]], ta
 def _ai_scores(table: Table, verdict: Verdict) -> list[tuple[_Style, np.ndarray]]:
     """The style and the scores of the original AI texts, and of the worst attacks."""
     card, everyone = verdict.card, np.arange(len(table.texts.ids))
-    shown = _styled(table, verdict, [table.original, *_worst_first(verdict)[:_MAX_ATTACKS]])
+    failed = {attack.method.name for attack in verdict.attacks if attack.evasion.value == 0}
+    worst = [method for method in _worst_first(verdict)[:_MAX_ATTACKS] if method.name not in failed]
+    shown = _styled(table, verdict, [table.original, *worst])
     found = [(style, card.scores(method)[card.ai_rows(method, everyone)]) for style, method in shown]
     return [(style, scores) for style, scores in found if len(scores)]
 

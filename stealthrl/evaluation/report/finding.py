@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stealthrl.bootstrap import Estimate, with_range
 from stealthrl.evaluation.comparisons import Comparison
 from stealthrl.evaluation.fairness import MIN_ROWS, Slice
-from stealthrl.evaluation.requirements import Check
+from stealthrl.evaluation.requirements import NAMES, Check
 from stealthrl.evaluation.table import UNNAMED, Method
 from stealthrl.evaluation.thresholds import GIVEN, STRICTEST, as_rate
 from stealthrl.evaluation.verdicts import NO_SLICE, Attack, Audit, Verdict
@@ -94,7 +94,7 @@ def _requirement(check: Check) -> Line:
     # Rounding must not make a figure seem to be on the other side of its bound.
     rounded = (float(f"{check.value:.{digits}g}") for digits in range(3, 18))
     shown = next(each for each in rounded if check.requirement.is_met_by(each) == check.passed)
-    words = [f"{check.requirement}, with {shown!r}".removesuffix(".0"), *of, "."]
+    words = [f"{check.requirement}. {NAMES[check.requirement.name]} is {shown!r}".removesuffix(".0"), *of, "."]
     return Line("Meets" if check.passed else "Fails", words, is_alarm=not check.passed)
 
 
@@ -187,7 +187,7 @@ def _attacks(verdict: Verdict, audit: Audit) -> Iterator[Line]:
 
 def _meaning(attack: Attack) -> Words:
     if effect := attack.method.effect:
-        return [f" The edit {effect.value}."]
+        return [f" {effect.value}"]
     if attack.faithful_evasion.value is None:
         return [" Whether it keeps the meaning is unknown."]
     return [f" It gets {with_range(attack.faithful_evasion)} past with the meaning kept."]
@@ -229,22 +229,25 @@ def _against_the_best(audit: Audit) -> Iterator[Line]:
 
 def _compared(comparison: Comparison, target: str, sign: int) -> Line:
     one, other = [Name(card.detector.name) for card in (comparison.first, comparison.second)][::sign]
-
-    def change(figure: Estimate, scale: int, digits: int) -> str:
-        low, high = sorted(sign * scale * end + 0.0 for end in figure.interval or ())
-        return f"{sign * scale * (figure.value or 0) + 0.0:+.{digits}f} ({low:+.{digits}f} to {high:+.{digits}f})"
-
-    auroc, tpr, fpr = comparison.auroc, comparison.tpr[target], comparison.fpr[target]
-    if auroc.interval is None:
-        label, words = "Unknown", [one, " and ", other, " have not both scored the same human and AI texts."]
-    elif auroc.interval[0] <= 0 <= auroc.interval[1]:
-        label, words = "No clear winner", [one, " differs from ", other, f" in AUROC by {change(auroc, 1, 3)}."]
+    auroc, label = comparison.auroc, "No clear winner"
+    if auroc.value is None or auroc.interval is None:
+        words = [one, " and ", other, " have not both scored the same human and AI texts."]
     else:
-        is_better = sign * auroc.interval[0] > 0
-        label = "Better" if is_better else "Worse"
-        words = [one, f" ranks texts {label.lower()} than ", other, f": its AUROC differs by {change(auroc, 1, 3)}."]
-    rates = {"AI texts caught": tpr, "human texts flagged": fpr}
-    if changes := [f"{change(rate, 100, 1)} points of {what}" for what, rate in rates.items() if rate.interval]:
+        value, low, high = sign * auroc.value + 0.0, *sorted(sign * end + 0.0 for end in auroc.interval)
+        digits = 4 if 0 < min(abs(low), abs(high)) < 0.0005 else 3
+        change = f"{value:+.{digits}f} ({low:+.{digits}f} to {high:+.{digits}f})"
+        label = "Better" if low > 0 else "Worse" if high < 0 else label
+        words = [one, " against ", other, f", with an AUROC that differs by {change}."]
+    rates = {"catches": comparison.tpr[target], "wrongly flags": comparison.fpr[target]}
+    if changes := [f"{verb} {_more(rate, sign)}" for verb, rate in rates.items() if rate.interval]:
         flips = counted(len(comparison.flips[target]), "verdict flips", "verdicts flip")
-        words.append(f" At {target_name(target)}: {', and '.join(changes)}. {flips}.")
+        words.append(f" At {target_name(target)}, it {', and '.join(changes)}. {flips}.")
     return Line(label, words)
+
+
+def _more(difference: Estimate, sign: int) -> str:
+    low, high = sorted(100 * sign * end + 0.0 for end in difference.interval or ())
+    if low <= 0 <= high:
+        return f"about as many ({low:+.1f} to {high:+.1f} points)"
+    least, most = sorted([abs(low), abs(high)])
+    return f"{100 * abs(difference.value or 0):.1f} points {'more' if low > 0 else 'fewer'} ({least:.1f} to {most:.1f})"

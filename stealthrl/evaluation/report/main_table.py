@@ -9,8 +9,8 @@ from stealthrl.evaluation.verdicts import Audit, Verdict
 from stealthrl.pages import as_markdown
 
 CAPTION = (
-    "Rates are percentages, with 95% intervals. Evasion is the share of the caught AI texts that an attack gets past "
-    "the detector. An edit that is marked * never counts as keeping the meaning, and the other edits always do."
+    "Ranges are 95% intervals. Evasion is the share of the caught AI texts that an attack gets past "
+    "the detector. An edit that is marked * changes or disguises the text, and the other edits keep its meaning."
 )
 
 _MISSING = "\u2013"
@@ -55,7 +55,10 @@ class MainTable:
         ]
         lines += [r"\toprule", row("", *self.detectors)]
         for heading, block in self.blocks.items():
-            lines += [r"\midrule", rf"\multicolumn{{{1 + len(self.detectors)}}}{{l}}{{\textit{{{heading}}}}} \\"]
+            lines += [
+                r"\midrule",
+                rf"\multicolumn{{{1 + len(self.detectors)}}}{{l}}{{\textit{{{_as_latex(heading)}}}}} \\",
+            ]
             lines += [row(label, *cells) for label, cells in block]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
@@ -67,12 +70,15 @@ def main_table(audit: Audit) -> MainTable:
         return list(map(cell, verdicts))
 
     original = [
-        ("Target false positive rate", across(lambda v: Cell(as_rate(v.target)[:-1] if v.safe else v.target))),
+        ("Target false positive rate, %", across(lambda v: Cell(as_rate(v.target)[:-1] if v.safe else v.target))),
         ("Threshold", across(_threshold)),
         ("AUROC", across(lambda v: _figure(v.original["auroc"], scale=1, digits=3))),
-        ("AI texts caught (TPR)", across(lambda v: _figure(v.tpr))),
-        ("Human texts flagged (FPR)", across(lambda v: _figure(v.fpr))),
-        ("FPR of the worst-hit slice", across(lambda v: _figure(v.slice_fpr(v.slices[0]) if v.slices else Estimate()))),
+        ("AI texts caught (TPR), %", across(lambda v: _figure(v.tpr))),
+        ("Human texts flagged (FPR), %", across(lambda v: _figure(v.fpr))),
+        (
+            "FPR of the worst-hit slice, %",
+            across(lambda v: _figure(v.slice_fpr(v.slices[0]) if v.slices else Estimate())),
+        ),
     ]
     plain, faithful = [], []
     for attacks in zip(*(verdict.attacks for verdict in verdicts), strict=True):
@@ -84,7 +90,7 @@ def main_table(audit: Audit) -> MainTable:
         plain.append((label + mark, [_figure(attack.evasion) for attack in attacks]))
         if not method.effect:
             faithful.append((label, [_figure(attack.faithful_evasion) for attack in attacks]))
-    blocks = {"Original texts": original, "Evasion": plain, "Evasion with the meaning kept": faithful}
+    blocks = {"Original texts": original, "Evasion, %": plain, "Evasion with the meaning kept, %": faithful}
     return MainTable(list(audit.leading), {heading: rows for heading, rows in blocks.items() if rows})
 
 
