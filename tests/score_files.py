@@ -6,6 +6,8 @@ import random
 import pytest
 
 import stealthrl
+from stealthrl.config import load_config
+from stealthrl.evaluation.score_file import read_scores
 
 
 def write(path, rows):
@@ -52,3 +54,7 @@ def assert_holds(new, old, but=(), tolerance=1e-3):
             assert_holds(new_item, old_item, but, tolerance)
     else:
         assert new == (pytest.approx(old, rel=tolerance, abs=tolerance / 10) if isinstance(old, float) else old)
+
+
+def read_score_file(path, *settings, by=()):
+    return read_scores([str(path)], [], [], by, [], load_config(None, settings).data)

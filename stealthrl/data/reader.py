@@ -177,4 +177,8 @@ def sample_of(row: ReadOnlyRow, place: Place) -> Sample:
         raise ValueError("the source is empty")
     record = Record(str(place.number), source, group=group_of(row), origin=place.origin)
     step, is_cut_off = cell_word(row.get("step")) or "", row.get("finish_reason") == "length"
-    return Sample(record, text_of(row), {}, is_cut_off, int(step) if step.isdecimal() else None)
+    text = text_of(row)
+    if not step.isdecimal():
+        return Sample(record, text, {}, is_cut_off)
+    # Training scored its rewrite as it was sampled, with whatever line ends it has.
+    return Sample(record, row["text"] if "finish_reason" in row else text, {}, is_cut_off, int(step))

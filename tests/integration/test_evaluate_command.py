@@ -9,8 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
+import stealthrl
 from actors.engines.transformers_engine import TransformersEngine
 from reward_serving.scorers.scorer import Scorer
+from stealthrl.attacks.edits import EDITS
 from stealthrl.config import BUILT_IN
 from stealthrl.models.hub import pin
 from stealthrl.records import Pair, Prompt, Record
@@ -66,12 +68,16 @@ def evaluation(run, tmp_path_factory):
     theirs = write(folder / "theirs.jsonl", [{"id": "ai-0", "text": AI[0].text}, {"id": "ai-1", "text": ""}])
     arguments = ["evaluate", "--data", run.data, "--run", run.folder.path, "--rewrites", theirs, "--by", "topic"]
     first = Command(*arguments, "--backend", "ray", "--out", folder / "out")
+    first.wait_for("The report so far")
+    interim, _ = read(folder / "out")
     first.wait_for("Scoring")
     os.killpg(first.process.pid, signal.SIGINT)
     assert "--resume" in first.finish(130).stderr and first.processes() == []
     second = Command(*arguments, "--backend", "ray", "--out", folder / "out", "--resume").finish()
     results, samples = read(folder / "out")
-    return SimpleNamespace(arguments=arguments, out=folder / "out", command=second, results=results, samples=samples)
+    return SimpleNamespace(
+        arguments=arguments, out=folder / "out", command=second, results=results, samples=samples, interim=interim
+    )
 
 
 def texts_by(samples, method):
@@ -81,6 +87,39 @@ def texts_by(samples, method):
 def test_it_goes_on_without_rewriting_again_and_leaves_no_process(evaluation):
     assert "Rewriting" not in evaluation.command.stderr and "with lrr+entropy" in evaluation.command.stderr
     assert evaluation.command.stdout == "" and evaluation.command.processes() == []
+
+
+def test_the_edits_are_reported_before_a_language_model_is_loaded(evaluation):
+    interim, final = evaluation.interim, evaluation.results
+    assert (interim["pending"], final["pending"]) == (["untrained", "policy", "best-of-n", "theirs"], [])
+    assert 'Still to run: "untrained", "policy"' in interim["finding"][0]
+    assert {each["method"] for each in interim["results"]} == {"none", *EDITS}
+    assert all(each in final["results"] for each in interim["results"])
+
+
+def test_language_models_rewrite_a_sample_and_a_failure_of_theirs_costs_no_result(run, tmp_path):
+    def fails_on_rewrites(texts):
+        assert known.issuperset(texts) or is_mended, "no such text"
+        return list(map(len, texts))
+
+    def evaluate(**options):
+        detector, settings = {"function": fails_on_rewrites, "min_words": 1}, ["evaluation.rewritten_texts=3"]
+        arguments = {"methods": "untrained", "runs": run.folder.path, "require": "auroc>=0", "out": tmp_path}
+        return stealthrl.evaluate(run.data, detectors=[detector], overrides=settings, **arguments, **options)
+
+    known, is_mended = {row["text"] for row in stealthrl.read(run.data)}, False
+    with pytest.raises(stealthrl.RunError, match="no such text"):
+        evaluate()
+    assert stealthrl.Evaluation.load(tmp_path).passed is None  # An unfinished audit never passes.
+    is_mended = True
+    found = evaluate()  # Nor does it block the next try.
+    assert found.passed and len(texts_by(found.samples, "untrained")) == 3
+    assert said(found.summary, "a random sample of 3 of the 7 AI texts")
+
+    is_mended, before = False, {file: file.read_bytes() for file in tmp_path.glob("*.*")}
+    with pytest.raises(stealthrl.RunError):
+        evaluate(resume=True)
+    assert {file: file.read_bytes() for file in tmp_path.glob("*.*")} == before
 
 
 def test_both_backends_give_the_same_results(evaluation, tmp_path):
@@ -113,6 +152,7 @@ def test_samples_hold_the_scorers_own_answers(run, evaluation):
     assert [row["entailment"] for row in made] == pytest.approx([each["entailment"] for each in verdicts], abs=1e-4)
     assert [row["scores"][LENGTH] for row in made] == [len(row["text"]) / 100 for row in made]
     result = entry(evaluation.results["results"], method="policy", detector="lrr")
+    made = [row for row in made if row["id"] != SOURCES[4].id]  # The policy was trained on it.
     for name in ("bertscore", "entailment", "flesch"):
         assert result[name] == pytest.approx(sum(row[name] for row in made) / len(made))
         assert result[f"{name}_interval"][0] <= result[name] <= result[f"{name}_interval"][1]
@@ -123,9 +163,9 @@ def test_results_say_what_could_flatter(evaluation):
     relations = {each["detector"]: each["relation"] for each in results["results"] if each["method"] == "policy"}
     assert relations == {LENGTH: "trained against", "lrr": "related", "entropy": "related"}
     assert results["runs"][0]["training_overlap"] == 1 and said(results, "of 47 tested texts, 1 shares a")
-    assert said(results, "too few to set a threshold for 1%") and said(results, "were cut off")
+    assert said(results, "There are no rates at 1%") and said(results, "were cut off")
     assert entry(results["slices"], value="a", method="none", detector=LENGTH)["tpr_count"]["0.05"] == len(AI)
-    assert "Rewrites by policy" in (evaluation.out / "report.html").read_text()
+    assert "Trained paraphraser" in (evaluation.out / "report.html").read_text()
 
 
 def test_a_new_detector_costs_only_its_own_scoring(evaluation, tmp_path):
@@ -140,7 +180,8 @@ def test_a_new_detector_costs_only_its_own_scoring(evaluation, tmp_path):
 
 def test_judged_rows_with_a_score_give_the_same_figures(run, evaluation, tmp_path):
     judged = rows(Command("paraphrase", run.data, "--run", run.folder.path, "--judge").finish().stdout)
-    scores = evaluate_scores(tmp_path, [row | {"score": len(row["text"]) / 100} for row in judged], by=["topic"])
+    unseen = [row for row in judged if (row["id"], row["method"]) != (SOURCES[4].id, "policy")]
+    scores = evaluate_scores(tmp_path, [row | {"score": len(row["text"]) / 100} for row in unseen], by=["topic"])
     ours = entry(evaluation.results["results"], method="policy", detector=LENGTH)
     theirs = entry(scores["results"], method="policy")
     for key in ("auroc", "tpr", "achieved_fpr", "faithful_evasion", "strict_evasion", "tpr_interval"):
@@ -175,5 +216,5 @@ def test_a_failed_score_is_never_taken_for_one(tmp_path):
 
 def test_a_training_run_is_not_taken_for_an_evaluation(run):
     before = run.folder.config.read_bytes()
-    assert "nothing to resume" in Command("evaluate", "--resume", "--out", run.folder.path).finish(2).stderr
+    assert "belongs to `stealthrl train`" in Command("evaluate", "--resume", "--out", run.folder.path).finish(2).stderr
     assert run.folder.config.read_bytes() == before

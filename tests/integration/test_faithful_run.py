@@ -3,6 +3,7 @@
 import json
 import struct
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 from tensorboardX.proto.event_pb2 import Event
@@ -40,7 +41,7 @@ def run(tmp_path_factory, policy, gpt2, encoder, judge):
 
 def test_the_datas_human_rows_set_the_threshold_and_so_the_sources(run):
     setup = run.folder.read_setup()
-    assert setup.calibration == {DETECTOR: Calibrated(37.0, None, "data", 40)}
+    assert setup.calibration == {DETECTOR: Calibrated(37.0, None, "data", 40, ANY)}
     assert f"{DETECTOR} flags above 37.000 (from 40 human rows)" in run.stderr
     training, validation = ({row.text for row in part} for part in vars(setup.split).values())
     assert len(validation) == 3 and not training & validation

@@ -137,7 +137,7 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, classifier):
         (["--data", few], "too few human rows, 30"),
         (["--data", one_label], "no usable row labelled 'ai'"),
         (["--data", few, "--test", few], "tested on other texts"),
-        (["--data", few, "--detector", "mage"], "one detector"),
+        (["--data", few, "--detector", "mage"], "--detector takes one value"),
     ):
         command = Command("harden", "--detector", f"hf:{classifier}", *arguments, "--out", tmp_path / "out")
         assert reason in command.finish(2).stderr and not (tmp_path / "out").exists()

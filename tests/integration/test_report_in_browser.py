@@ -57,19 +57,19 @@ def test_it_opens_without_an_error_or_a_request(report):
     urls = [event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"]
     assert [url for url in urls if not url.startswith(("data:", "chrome:"))] == [report.current_url]
     assert report.get_log("browser") == []
-    assert [image.get_property("naturalWidth") > 0 for image in report.find_elements(By.TAG_NAME, "img")] == [True] * 3
+    assert [image.get_property("naturalWidth") > 0 for image in report.find_elements(By.TAG_NAME, "img")] == [True] * 5
 
 
 def test_the_users_text_stays_text(report):
     (shown,) = texts(report, "body")
-    assert report.title == "Detector report - StealthRL" and texts(report, "script") == []
+    assert report.title == "Detector audit - StealthRL" and texts(report, "script") == []
     for place in ("detector", "domain", "_method", "human", "The dog", "ai-0"):
         assert f"{place} {ATTACK}" in shown
 
 
-def test_it_starts_with_the_finding_and_shows_failures_beside_successes(report):
+def test_it_starts_with_the_verdict_and_shows_failures_beside_successes(report):
     (shown,) = texts(report, "body")
-    assert shown.split("\n")[1].startswith("At a threshold set for 5% false positives, detector <script>")
+    assert shown.split("\n")[1].startswith("detector <script>") and shown.split("\n")[2].startswith("Threshold: ")
     for part in (
         "By domain",
         "By length",
@@ -83,3 +83,25 @@ def test_it_starts_with_the_finding_and_shows_failures_beside_successes(report):
         {"cat"},
         {"dog"},
     )
+
+
+def test_fourteen_methods_and_five_detectors_fit_a_phone(report, tmp_path):
+    def scores(centre, count):
+        return [
+            {f"a-long-detector-name-{n}": normal(1, centre + n / 9, row)[0] for n in range(5)} for row in range(count)
+        ]
+
+    data = [{"label": "human", "domain": f"domain {n % 3}", **row} for n, row in enumerate(scores(0, 200))]
+    for method in range(14):
+        name = f"python:some.module:attack_{method}" if method else "none"
+        data += [{"id": n, "label": "ai", "method": name, **row} for n, row in enumerate(scores(3 - method / 9, 30))]
+    evaluate_scores(tmp_path, data, overrides=["evaluation.resamples=100"])
+    report.execute_cdp_cmd(
+        "Emulation.setDeviceMetricsOverride", {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    )
+    report.get((tmp_path / "out/report.html").as_uri())
+    report.execute_script("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert report.execute_script("return document.documentElement.scrollWidth") <= 375
+    pictures = report.find_elements(By.CSS_SELECTOR, "#pictures img")
+    # Their labels are 8 points or more, and stay legible down to this scale.
+    assert [each.size["width"] / each.get_property("naturalWidth") > 0.64 for each in pictures] == [True, True]

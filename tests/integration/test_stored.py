@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from stealthrl.evaluation.table import MEASURES
 from tests.commands import CHECKOUT, Command, rows
 from tests.score_files import assert_holds
 
@@ -53,7 +54,12 @@ def test_a_runs_rewards_are_explained_as_it_stored_them(stored):
 def test_an_evaluation_gives_its_figures_from_kept_work_and_afresh(stored, options):
     """If only the fresh one fails, a scorer or a sampler has changed, and kept work must no longer count."""
     results, samples = (read(stored / "evaluation" / name) for name in ("results.json", "samples.jsonl"))
-    said = stealthrl(stored, f"evaluate --data test.jsonl --run run {options}").stderr
+    methods = " ".join(f"--method {name}" for name in dict.fromkeys(each["method"] for each in results["results"]))
+    said = stealthrl(stored, f"evaluate --data test.jsonl --run run {methods} {options}").stderr
+    for row in (*results["results"], *results["differences"], *samples):
+        if row["method"] == "homoglyph":  # An edit is no longer sent to the models that measure meaning and quality.
+            for key in [key for key in row if key.startswith(MEASURES)]:
+                del row[key]
     assert ("Rewriting" in said, "Scoring" in said) == ("again" in options,) * 2
     out = stored / options.split()[-1]
     assert_holds(read(out / "results.json"), results, but=PROSE + AT_A_TARGET)

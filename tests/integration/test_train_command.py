@@ -174,5 +174,5 @@ def test_a_finished_run_is_not_harmed_by_a_resume_that_cannot_be(run, tmp_path):
     before = {path: path.read_bytes() for path in copy.rglob("*.*")}
     assert "no checkpoint" in Command("train", "--resume", "--out", copy).finish(2).stderr
     paraphrase = Command("paraphrase", run.data, "--run", copy, "--out", copy, "--resume")
-    assert "no rewrites.jsonl" in paraphrase.finish(2).stderr
+    assert "belongs to `stealthrl train`" in paraphrase.finish(2).stderr
     assert {path: path.read_bytes() for path in copy.rglob("*.*")} == before

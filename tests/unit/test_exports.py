@@ -8,10 +8,9 @@ import zipfile
 import openpyxl
 import pytest
 
-from stealthrl.config import load_config
 from stealthrl.errors import UserError
-from stealthrl.evaluation.score_file import read_scores
 from tests.saved_files import read, save, workbook
+from tests.score_files import read_score_file
 
 
 def merged(rows, *ranges):
@@ -87,7 +86,7 @@ def test_a_forms_long_question_can_be_named(tmp_path):
 
 def test_with_decimal_points_a_comma_parts_thousands(tmp_path):
     path = save(tmp_path, "a.csv", 'label,score\nai,"1,147"\nhuman,12\n')
-    table = read_scores(str(path), None, [], load_config(None, ["data.decimal=point"]).data)
+    table = read_score_file(path, "data.decimal=point")
     assert table.original.scores["detector"].tolist() == [1147, 12]
 
 

@@ -10,12 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stealthrl import limits
-from stealthrl.config import load_config
 from stealthrl.data.formats import json_text, streams
 from stealthrl.errors import UserError
-from stealthrl.evaluation.score_file import read_scores
 from stealthrl.records import Record
 from tests.saved_files import WAYS, json_lines, parquet, read, save, table, workbook, xlsx
+from tests.score_files import read_score_file
 
 TEXT = 'The café’s owner said, "it’s a naïve idea"; then\n\nshe left — for good.'
 ROWS = [{"Text": TEXT, "Label": "Human", "group": "esl"}, {"Text": "Plain words.", "Label": "AI", "group": ""}]
@@ -228,7 +227,7 @@ def test_a_data_set_in_a_folder(tmp_path, monkeypatch):
 
 
 def scores(tmp_path, content, *settings):
-    found = read_scores(str(save(tmp_path, "s.csv", content)), None, [], load_config(None, settings).data)
+    found = read_score_file(save(tmp_path, "s.csv", content), *settings)
     return [None if score != score else score for score in next(iter(found.original.scores.values()))]
 
 
@@ -265,7 +264,7 @@ def test_a_workbooks_own_number_is_never_thousands(tmp_path, decimal):
 
 def test_a_score_finds_its_source_by_an_id_that_pandas_wrote_as_a_float(tmp_path):
     path = save(tmp_path, "s.csv", "id,label,score,method,rewrite_of\n1,ai,3,,\n2,ai,4,mine,1.0\n")
-    assert list(read_scores(str(path), None, [], load_config().data).texts.ids) == ["1"]
+    assert list(read_score_file(path).texts.ids) == ["1"]
 
 
 def test_a_skipped_score_leaves_no_trace(tmp_path):
@@ -279,9 +278,7 @@ def test_rs_na_is_an_empty_cell(tmp_path, caplog):
 
 
 def test_beside_a_score_no_other_column_is_taken_for_the_text(tmp_path):
-    found = read_scores(
-        str(save(tmp_path, "s.csv", "label,score,content\nai,1,news\n")), None, ["content"], load_config().data
-    )
+    found = read_score_file(save(tmp_path, "s.csv", "label,score,content\nai,1,news\n"), by=["content"])
     assert not found.original.texts
 
 

@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from stealthrl.config import load_config
 from stealthrl.errors import UserError
-from stealthrl.evaluation.score_file import read_scores
 from tests.commands import light
 from tests.saved_files import json_lines, read, save, table
+from tests.score_files import read_score_file
 
 PAIRS = [{"original": f"We walked {n} miles.", "sampled": f"Walking offers {n} benefits."} for n in range(20)]
 RESULTS = {
@@ -20,7 +19,7 @@ RESULTS = {
 
 
 def scores_of(path):
-    found = read_scores(str(path), None, [], load_config().data)
+    found = read_score_file(path)
     return {name: own.tolist() for name, own in found.original.scores.items()}
 
 

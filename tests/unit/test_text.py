@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from stealthrl.config import RolloutConfig
 from stealthrl.config.data import PrepareConfig
 from stealthrl.data.chunks import chunks_for, joined
-from stealthrl.data.documents import count_overlap
+from stealthrl.data.documents import overlapping
 from stealthrl.data.preparation import passages_of
 from stealthrl.records import Record
 from stealthrl.text import (
@@ -110,7 +110,7 @@ def test_copies_are_found_without_spaces():
     assert copy_rate(first, f"听说{first}") > 0.9
     assert copy_rate(first, second) == 0
     assert gist(first) == gist(first.replace("，", " ").replace("火车", "火\n车")) != gist(second)
-    assert count_overlap([Record("1", f"听说{first}"), Record("2", second)], [Record("3", f"{first}真好。")]) == 1
+    assert overlapping([Record("1", f"听说{first}"), Record("2", second)], [Record("3", f"{first}真好。")]) == {0}
 
 
 @pytest.mark.parametrize("piece", [SCRIPTS["Chinese"][0], "海", "“Open. "])
