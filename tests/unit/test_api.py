@@ -22,6 +22,7 @@ import torch
 import stealthrl
 from actors.workers import LearnerActor, RolloutActor
 from stealthrl import RunError, UserError
+from stealthrl.attacks.edits import EDITS
 from stealthrl.training.run_folder import RunFolder
 from tests import tiny
 from tests.commands import CHECKOUT, light, rows
@@ -74,7 +75,7 @@ def test_a_result_is_a_table_and_a_report(tmp_path):
     assert found.to_pandas()["auroc_low"][0] == pytest.approx(stored["auroc_low"][0])
     assert found.to_html() == audit(hostile, thresholds=["0.5"]).to_html()
     assert "&amp;lt;script&amp;gt;ALERT" in found._repr_html_() and found._repr_html_().count("</iframe>") == 1
-    assert "callable:shouting catches 100%" in repr(found)
+    assert repr(found).startswith("callable:shouting\n") and "Catches: 100%" in repr(found)
     assert stealthrl.Evaluation.load(tmp_path).samples == found.samples == audit(hostile).samples
 
 
@@ -233,7 +234,7 @@ def test_a_run_is_trained_used_and_its_models_are_freed(policy, gpt2, encoder, j
     assert run.adapter == tmp_path / "adapter" and len(run.metrics) == 2 and "<iframe" in run._repr_html_()
 
     found = stealthrl.evaluate(data, detectors=own, runs=run)
-    assert [each["method"] for each in found.results] == ["none", "untrained", "policy", "best-of-n", "homoglyph"]
+    assert [each["method"] for each in found.results] == ["none", "untrained", "policy", "best-of-n", *EDITS]
     assert entry(found.results, method="policy")["relation"] == "trained against"
     evaluated = [row for row in found.samples if row["method"] == "policy"]
     made = stealthrl.paraphrase([row["text"] for row in data], run=run)[::3]

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from stealthrl.attacks.edits import EDITS
 from stealthrl.cache import ResultCache
 from stealthrl.config import DataConfig, DetectorConfig, load_config
 from stealthrl.data.documents import overlapping
@@ -67,8 +68,9 @@ def test_methods(new_run):
         new_run("two", "rollout.group_size=2"),
         new_run("other", "rollout.prompt=A {text}"),
     )
-    assert plan_of().methods == ["none", "untrained", "best-of-n", "homoglyph"]
-    assert plan_of(["mine"], runs=[one]).methods == ["none", "untrained", "policy", "best-of-n", "homoglyph", "mine"]
+    assert plan_of().methods == ["none", "untrained", "best-of-n", *EDITS]
+    assert plan_of(methods=["edits"]).methods == ["none", *EDITS] and not plan_of(methods=["edits"]).judged
+    assert plan_of(["mine"], runs=[one]).methods == ["none", "untrained", "policy", "best-of-n", *EDITS, "mine"]
     several = plan_of(runs=[one, two, other], methods=["policy", "untrained"])
     assert several.methods == ["none", "untrained", "untrained:other", "policy:one", "policy:two", "policy:other"]
     assert plan_of(runs=[one, two], methods=["policy:two"]).methods == ["none", "policy:two"]

@@ -2,34 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy.stats import binom, fisher_exact, norm
+from scipy.stats import binom, fisher_exact
 
-from stealthrl.bootstrap import Resampler
-from stealthrl.evaluation.fairness import _fisher, documents_needed, human_slices, safe_threshold, slice_rates
-from stealthrl.evaluation.scorecard import Scorecard
-from stealthrl.evaluation.table import Column, Detector, Method, Table, Texts
-from stealthrl.evaluation.thresholds import calibration_texts, threshold_domains
+from benchmarks.audit_errors import FAIR, SKEWED, UNFAIR, named_unfair, true_fprs
+from stealthrl.evaluation.fairness import _fisher, documents_needed
 from tests.score_files import evaluate_scores, normal, scored
 
 TRIALS = 400
-
-
-def simulated(random, sizes, passages=1, shifts=None, per_domain=False, target=0.05):
-    """Scores of domains with that many documents. They are standard normal, and alike within a document."""
-    domains = np.repeat(np.arange(len(sizes)), sizes)
-    documents = np.repeat(np.arange(len(domains)), random.integers(1, passages + 1, len(domains)))
-    scores = 0.9 * random.normal(size=len(domains))[documents] + 0.19**0.5 * random.normal(size=len(documents))
-    scores += np.array(shifts or [0] * len(sizes))[domains[documents]]
-    everyone = np.ones(len(scores), dtype=bool)
-    columns = {
-        "domain": Column(domains[documents], list(map(str, range(len(sizes))))),
-        "group": Column(random.integers(0, 2, len(domains))[documents], ["esl", "native"]),
-    }
-    texts = Texts([""] * len(scores), documents, ~everyone, everyone, columns)
-    table = Table(texts, [Method("none", everyone, scores={"d": scores})], [Detector("d", "")], [])
-    calibrating = calibration_texts(texts, 0), threshold_domains(texts, per_domain)
-    card = Scorecard(table, table.detectors[0], *calibrating, Resampler(documents), [target])
-    return card, str(target), texts, list(human_slices(texts))
 
 
 def most_by_chance(share):
@@ -37,21 +16,9 @@ def most_by_chance(share):
     return binom.ppf(0.999, TRIALS, share)
 
 
-@pytest.mark.parametrize(
-    "design",
-    [
-        {"sizes": [400, 400]},
-        {"sizes": [44] * 30},
-        {"sizes": [2000, 40, 60, 100, 300], "target": 0.01},
-        {"sizes": [30] * 10, "passages": 8},
-        {"sizes": [44, 78, 200, 1000], "per_domain": True},
-    ],
-    ids=["two large", "many small", "uneven at 1%", "passages of one writer", "a threshold for each domain"],
-)
+@pytest.mark.parametrize("design", FAIR.values(), ids=FAIR)
 def test_a_fair_detector_is_named_unfair_at_most_one_time_in_twenty(design):
-    random = np.random.default_rng(0)
-    worst = [slice_rates(*simulated(random, **design))[0] for _ in range(TRIALS)]
-    assert sum(rate.beyond_chance for rate in worst) <= TRIALS / 20
+    assert named_unfair(design, TRIALS) <= 0.05
 
 
 @pytest.mark.parametrize(
@@ -64,17 +31,14 @@ def test_fishers_test_is_scipys(table):
 
 
 def test_an_unfair_detector_is_named_so():
-    random = np.random.default_rng(0)
-    worst = [slice_rates(*simulated(random, [200] * 10, shifts=[1] + [0] * 9))[0] for _ in range(100)]
-    assert sum(rate.beyond_chance and rate.slice.value == "0" for rate in worst) >= 90
+    assert named_unfair(UNFAIR, 100) >= 0.9
 
 
-@pytest.mark.parametrize(("documents", "passages"), [(59, 1), (300, 1), (100, 6)])
-def test_the_safe_threshold_holds_the_hardest_slice_with_95_percent_confidence(documents, passages):
-    random, design = np.random.default_rng(0), {"sizes": [documents, 500], "passages": passages, "shifts": [3, 0]}
-    true_fprs = norm.sf([safe_threshold(*simulated(random, **design), []).value - 3 for _ in range(TRIALS)])
-    assert (true_fprs > 0.05).sum() <= most_by_chance(0.05)
-    assert np.median(true_fprs) > 0.005  # Nor is it needlessly high.
+@pytest.mark.parametrize("design", SKEWED.values(), ids=SKEWED)
+def test_the_safe_threshold_holds_the_hardest_slice_with_95_percent_confidence(design):
+    rates = true_fprs(design, TRIALS)
+    assert (rates > design.target).sum() <= most_by_chance(0.05)
+    assert np.median(rates) > design.target / 10  # Nor is it needlessly high.
 
 
 def test_the_documents_that_a_safe_threshold_takes():

@@ -4,6 +4,7 @@ import ast
 import inspect
 import json
 import textwrap
+from unittest.mock import MagicMock
 
 import pytest
 import typer
@@ -55,7 +56,7 @@ def test_every_option_is_used_and_given_twice_is_joined_or_refused(name, option,
         assert option.name in read or (flag == "--address" and "submit_if_remote" in read)
         return
     assert option.name in names_read(function)
-    monkeypatch.setattr(api, name, lambda **given: calls.append(given) or [])
+    monkeypatch.setattr(api, name, lambda **given: calls.append(given) or MagicMock())
     app(
         [*name.split(), *required(name, but=option), *twice[: None if option.multiple else 2]],
         standalone_mode=False,

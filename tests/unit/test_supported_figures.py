@@ -47,7 +47,7 @@ def test_a_detector_that_says_yes_or_no_gets_its_real_rates():
     assert (
         result["tpr"] == {"0.01": None, "0.05": None, "strictest": 0.9} and result["achieved_fpr"]["strictest"] == 0.25
     )
-    assert "catches 90%" in repr(found) and "30% of the human calibration texts have the highest score" in repr(found)
+    assert "Catches: 90%" in repr(found) and "30% of the human calibration texts have the highest score" in repr(found)
     assert "strictest threshold" in found.to_html()
 
 

@@ -118,7 +118,7 @@ def table_rows(
     needed = _needed(keys, settings)
     with_commas = list(_comma_columns(keys, sample[index + 1 :], settings, has_semicolons))
     texts = [key for key in keys if compact(key) in MAIN_COLUMNS - {"score"} or is_named(key, "text", settings)]
-    with_points = [key for key in keys if settings.decimal == "point" and is_named(key, "score", settings)]
+    with_points = [key for key in keys if settings.decimal == "point" and _may_hold_numbers(key, settings)]
     has_warned = False
     for number, cells in chain(head[index + 1 :], lines):
         if cells == header:
@@ -149,6 +149,11 @@ def table_rows(
 
 def is_named(key: str, role: Role, settings: FileConfig) -> bool:
     return compact(key) in (role, compact(settings.columns.get(role) or role))
+
+
+def _may_hold_numbers(key: str, settings: FileConfig) -> bool:
+    names: tuple[Role, ...] = ("id", "document", "text")
+    return not any(is_named(key, role, settings) for role in names)
 
 
 def _is_a_value(cell: str) -> bool:
@@ -195,11 +200,10 @@ def _fitted(cells: Cells, keys: Sequence[str], needed: int) -> Cells:
 
 def _comma_columns(keys: list[str], sample: list[Cells], settings: FileConfig, has_semicolons: bool) -> Iterator[str]:
     """Yields the numeric columns that have decimal commas, going by their values or by semicolons as delimiter."""
-    names: tuple[Role, ...] = ("id", "document", "text")
     for index, key in enumerate(keys if settings.decimal != "point" else ()):
         cells = [cell for row in sample if index < len(row) and (cell := row[index].strip())]
         numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-        if any(is_named(key, role, settings) for role in names):
+        if not _may_hold_numbers(key, settings):
             continue
         if 2 * len(numbers) <= sum(cell.lower() not in NO_VALUE for cell in cells):
             continue
