@@ -1,7 +1,7 @@
 """Which config keys a command reads, so that it can name those that the user set in vain."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from stealthrl.config import ACTORS, READING_KEYS, Config
@@ -60,9 +60,11 @@ class Usage:
     command: str
     stages: Sequence[Stage] = ()
     on_ray: bool = False
+    unread: Sequence[str] = ()  # Keys that it would read with other options.
 
     def reads(self, key: str) -> bool:
-        return any(_covers(patterns, key) for patterns in ("format", READ_BY[self.command], *self._of_stages()))
+        known = ("format", READ_BY[self.command], *self._of_stages())
+        return key not in self.unread and any(_covers(patterns, key) for patterns in known)
 
     def name_ignored(self, preset_or_file: str | None, overrides: Sequence[str]) -> None:
         """Warns of each override that has no effect. A file serves many commands, so its keys are only listed."""
@@ -78,7 +80,7 @@ class Usage:
 
     def _why_ignored(self, key: str) -> str | None:
         if not self.reads(key):
-            if self.stages and not self.on_ray and Usage(self.command, self.stages, on_ray=True).reads(key):
+            if self.stages and not self.on_ray and replace(self, on_ray=True).reads(key):
                 return "the local backend has no use for it. See --backend"
             return f"this `{self.command}` command does not read it"
         rewarding = [stage.config for stage in self.stages if self.command == "reward" or stage.actors == ACTORS]

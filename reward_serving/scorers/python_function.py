@@ -1,6 +1,5 @@
 """The user's own detector or reward term."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence, ValuesView
 from contextlib import suppress
 from typing import Any
@@ -9,9 +8,8 @@ from stealthrl.errors import brief
 from stealthrl.messages import counted
 from stealthrl.records import Measures, Pair
 from stealthrl.scoring.specs import ScorerSpec
+from stealthrl.scoring.thresholds import log_odds
 from stealthrl.scoring.user_code import load_callable
-
-_CERTAINTY_MARGIN = 1e-12  # Keeps the log-odds of 0 and 1 finite.
 
 
 class PythonFunction:
@@ -32,7 +30,7 @@ class PythonFunction:
             raise ValueError(f"it returned {counted(len(scores), 'score')} for {counted(len(pairs), 'text')}")
         if texts != (given := [pair.text for pair in pairs]) and sorted(map(str, texts)) == sorted(given):
             raise ValueError("it reordered its list of texts, so no score can be matched to its text")
-        return [{"score": _log_odds(score) if self._spec.scale == "probability" else score} for score in scores]
+        return [{"score": log_odds(score) if self._spec.scale == "probability" else score} for score in scores]
 
 
 def _numbers(returned: Any) -> list[float]:
@@ -42,9 +40,3 @@ def _numbers(returned: Any) -> list[float]:
         with suppress(TypeError, ValueError, OverflowError):
             return [float(each[0] if isinstance(each, list) and len(each) == 1 else each) for each in values]
     raise ValueError(f"it must return a list with a number for each text, and returned {brief(returned)}")
-
-
-def _log_odds(probability: float) -> float:
-    if not 0 <= probability <= 1:
-        raise ValueError(f"{probability} is not a probability")
-    return math.log(max(probability, _CERTAINTY_MARGIN) / max(1 - probability, _CERTAINTY_MARGIN))

@@ -52,9 +52,8 @@ _CYRILLIC_TWINS = dict(zip("aceijopsxy", "\u0430\u0441\u0435\u0456\u0458\u043e\u
 _LONG_WORD = r"\p{L}{4,}"
 # Not part of a name, an address or a contraction. A capital is taken for a name's, except where a sentence starts.
 _COMMON_WORD = r"""(?<![\w@/.'\u2019-])(?:[a-z]+|(?<=(?:^|[.!?]\s|\n)["\u201c]?)[A-Z][a-z]+)(?![\w@/'\u2019-]|\.\w)"""
-_SENTENCE_GAP = (
-    r"""(?<=[.!?]["'\u2019\u201d)]?)(?<!\b(?:\p{Lu}|Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e)\.) +(?=["\u201c]?\p{Lu})"""
-)
+_ABBREVIATIONS = "Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|Gen|Gov|Sen|Rep|Inc|Fig|Eq|Vol|No|vs"
+_SENTENCE_GAP = rf"""(?<=[.!?]["'\u2019\u201d)]?)(?<!\b(?:\p{{L}}|{_ABBREVIATIONS})\.) +(?=["\u201c]?\p{{Lu}})"""
 _TYPESET = {"...": "\u2026", "--": "\u2014", "-": "\u2013", "\n": "\r\n"}
 _CURLY = {"'": "\u2019\u2018", '"': "\u201d\u201c"}  # Closing, and opening.
 
@@ -91,7 +90,7 @@ def _synonym(place: regex.Match, chance: Random) -> str:
 
 
 def _without_article(place: regex.Match, chance: Random) -> str:
-    return place["next"].upper() if place[0][0].isupper() else place["next"]
+    return place["next"].capitalize() if place[0][0].isupper() and place["next"].islower() else place["next"]
 
 
 def _other_number(number: regex.Match, chance: Random) -> str:
@@ -128,8 +127,9 @@ EDITS = {
     "article-deletion": Edit(
         "Dropped articles",
         Effect.BLEMISHED,
-        # "A few" is not "few", and the A of "vitamin A" is no article.
-        r"(?<![\w'\u2019-])(?:the|an?|(?<=^|[.!?]\s|\n)(?:The|An?)) (?!(?:few|little)\b)(?P<next>\w)",
+        # "A few" is not "few", and neither "vitamin A" nor "if a is less" has an article.
+        r"(?<![\w'\u2019-])(?:the|an?|(?<=^|[.!?]\s|\n)(?:The|An?)) "
+        r"(?!(?:few|little|is|and|or|to|of|in)\b)(?P<next>\w+)",
         _without_article,
     ),
     "number-swap": Edit("Changed numbers", Effect.ALTERED, r"[0-9]+(?:[.,][0-9]+)*", _other_number),

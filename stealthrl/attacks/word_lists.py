@@ -6,9 +6,10 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
+_ALSO_AMERICAN = ("analogue", "dialogue", "dialogues")
 # British writers use these too, in some sense or in all, so they have no other spelling.
 _ALSO_BRITISH = (
-    "analog biased dialog dialogs focused focuses focusing journaling judgment judgments license licensed licenses "
+    "biased focused focuses focusing journaling judgment judgments license licensed licenses "
     "licensing math meter meters overwritable practice practices program routing stories story writable"
 )
 
@@ -25,7 +26,8 @@ def misspellings() -> dict[str, list[str]]:
 @cache
 def other_spellings() -> dict[str, str]:
     """The American spelling of each British word, and the reverse."""
-    american, shared = dict(_corrections("dictionary_en-GB_to_en-US.txt")), _ALSO_BRITISH.split()
+    pairs, shared = _corrections("dictionary_en-GB_to_en-US.txt"), _ALSO_BRITISH.split()
+    american = {british: us for british, us in pairs if british not in _ALSO_AMERICAN}
     return american | {us: british for british, us in american.items() if us not in shared}
 
 

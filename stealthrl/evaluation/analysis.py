@@ -179,7 +179,7 @@ def _two_sided(auroc: Estimate) -> Estimate:
 
 
 def _value_of(threshold: Threshold) -> Estimate:
-    if len(threshold.by_domain) != 1:
+    if threshold.value is None:
         return Estimate(reason="Each domain has its own." if threshold.by_domain else threshold.lacking)
     (resamples,) = threshold.by_domain.values()
     return Estimate.of(resamples, sum(threshold.calibration_counts.values()))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, betaln
+from scipy.special import bdtr, bdtrc, betaln
 
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import Column, Texts
@@ -72,7 +72,7 @@ def slice_rates(card: Scorecard, target: str, texts: Texts, slices: Sequence[Sli
     tested = card.tested_humans(target, np.flatnonzero(~np.isnan(threshold.by_text)))
     weights = np.zeros(len(texts.ids))
     weights[tested] = 1 / np.bincount(texts.documents[tested])[texts.documents[tested]]
-    for domain, calibrating in threshold.calibration_counts.items() if len(threshold.by_domain) > 1 else ():
+    for domain, calibrating in threshold.calibration_counts.items() if threshold.value is None else ():
         own = tested[threshold.domains[tested] == domain]
         weights[own] /= 1 + len(own) / calibrating  # The luck of a domain's own threshold moves its rate too.
     flagged = (card.original > threshold.by_text) & (weights > 0)
@@ -128,21 +128,28 @@ def safe_threshold(
         from_file = highest_by_document(rows[~texts.in_data[rows]])
         return from_file if len(from_file) >= needed else highest_by_document(rows)
 
-    everyone = evidence(np.flatnonzero(is_usable))
-    if len(everyone) < needed:
-        return SafeThreshold(None, len(everyone), needed, 0, [])
-    by_slice = {each: scores for each in slices if len(scores := evidence(each.rows))}
-    too_small = [(each, len(scores)) for each, scores in by_slice.items() if len(scores) < needed]
+    def bound(scores: np.ndarray) -> float:
+        """The order statistic with that confidence, or for want of documents the plain quantile."""
+        confident = (bdtr(np.arange(len(scores)), len(scores), rate) <= RISK).sum()
+        return float(scores[confident - 1 if confident else math.floor(rate * len(scores))])
+
+    def bounds(rows: np.ndarray) -> Iterator[float]:
+        if len(scores := evidence(rows)) >= needed:
+            yield (value := bound(scores))
+            tested = highest_by_document(rows[texts.in_data[rows]])
+            if (above := (tested > value).sum()) and bdtrc(above - 1, len(tested), rate) <= RISK:
+                yield bound(tested)  # They are not like the calibration file's.
+
+    everyone = np.flatnonzero(is_usable)
+    if (documents := len(evidence(everyone))) < needed:
+        return SafeThreshold(None, documents, needed, 0, [])
+    sizes = {each: size for each in slices if (size := len(evidence(each.rows)))}
+    too_small = [(each, size) for each, size in sizes.items() if size < needed]
     pools = defaultdict(list)
     for each, _ in too_small:
         pools[each.column].append(each.rows)
-    samples = [everyone, *by_slice.values(), *(evidence(np.concatenate(rows)) for rows in pools.values())]
-    bounds = [
-        own[(bdtr(np.arange(len(own)), len(own), rate) <= RISK).sum() - 1] for own in samples if len(own) >= needed
-    ]
-    for scores in (highest_by_document(each.rows) for each in accused):
-        bounds.append(scores[math.floor(rate * len(scores))])
+    held = [everyone, *(each.rows for each in sizes), *map(np.concatenate, pools.values())]
+    values = [value for rows in held for value in bounds(rows)]
+    values += [bound(highest_by_document(each.rows)) for each in accused if sizes[each] < needed]
     plain = card.thresholds[target].value
-    return SafeThreshold(
-        float(max(bounds if plain is None else [plain, *bounds])), len(everyone), needed, len(by_slice), too_small
-    )
+    return SafeThreshold(max(values if plain is None else [plain, *values]), documents, needed, len(sizes), too_small)

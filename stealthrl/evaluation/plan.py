@@ -86,6 +86,16 @@ class EvaluationPlan:
         """The methods that need the judge, and so are slow: a model's rewrites, and those from a file."""
         return [name for name in self.methods[1:] if name not in self.edits and name not in self.own]
 
+    def unread_keys(self) -> list[str]:
+        """The config keys of the methods that were not chosen."""
+        is_read = {f"{name.replace('-', '_')}_share": name in self.edits for name in EDITS}
+        is_read |= {
+            "best_of": BEST_OF_N in self.policies,
+            "rewritten_texts": bool(self.policies),
+            "judge": bool(self.judged),
+        }
+        return [f"evaluation.{key}" for key in is_read if not is_read[key]]
+
     def title(self, method: str) -> str | None:
         kind, _, run = method.partition(":")
         if method not in self.policies:

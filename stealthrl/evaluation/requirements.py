@@ -1,11 +1,17 @@
-"""What `--require` asks of every detector."""
+"""What `--require` asks of every detector, and whether a verdict meets it."""
 
 import re
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
+from stealthrl.bootstrap import Estimate
 from stealthrl.errors import UserError, brief, suggest
+from stealthrl.evaluation.table import Table
 from stealthrl.evaluation.thresholds import parse_share
+from stealthrl.evaluation.verdicts import NO_SLICE, Attack, Verdict
+from stealthrl.messages import counted
 
 NAMES = {
     "auroc": "The AUROC",
@@ -52,10 +58,51 @@ class Check:
     """A requirement with one detector's figure, or with the reason why it has none."""
 
     requirement: Requirement
-    value: float | None
-    reason: str | None = None
+    figure: Estimate
     of: str | None = None  # The slice or the method that the figure is of.
 
     @property
     def passed(self) -> bool:
-        return self.requirement.is_met_by(self.value)
+        return self.requirement.is_met_by(self.figure.value)
+
+
+def check(requirement: Requirement, verdict: Verdict, table: Table) -> Check:
+    """Tests the estimate. A bound on the worst slice or attack holds for every one, be it chance or not."""
+    name, of = requirement.name, None
+    if name == "worst_fpr":
+        figure = Estimate(reason=verdict.fpr.reason or NO_SLICE)
+        if worst := max(verdict.slices, key=lambda rate: rate.fpr, default=None):
+            figure, of = verdict.slice_fpr(worst), f"{worst.slice.column} {worst.slice.value}"
+    elif name in ("evasion", "faithful_evasion"):
+        figure = Estimate(reason="No attack changed any text." if verdict.attacks else "No attack was run.")
+        if rates := {each.method.name: _evasion(name, each, verdict) for each in verdict.attacks if not each.is_idle}:
+            of = max(rates, key=lambda method: (rates[method].value is None, rates[method].value))
+            figure = rates[of]
+    else:
+        figures = {"auroc": verdict.original["auroc"], "fpr_gap": verdict.original["fpr_gap"][verdict.target]}
+        figure = (figures | {"tpr": verdict.tpr, "fpr": verdict.fpr})[name]
+    if figure.value is not None and (reason := _left_out(name, verdict, table)):
+        return Check(requirement, Estimate(reason=reason))
+    return Check(requirement, figure, of)
+
+
+def _evasion(name: str, attack: Attack, verdict: Verdict) -> Estimate:
+    scores = verdict.card.scores(attack.method)[attack.method.present]
+    if np.isfinite(scores).mean() < 0.5:  # They would count as caught.
+        return Estimate(reason="Most of its rewrites have no score.")
+    # No evasion at all is no faithful evasion, with a judge or without.
+    return attack.evasion if attack.evasion.value == 0 else getattr(attack, name)
+
+
+def _left_out(name: str, verdict: Verdict, table: Table) -> str | None:
+    """Why a figure does not speak for the tested texts, if it does not."""
+    card, texts = verdict.card, table.texts
+    labels = {"AI": texts.is_ai, "human": ~texts.is_ai}
+    for label in ("AI", "human") if name == "auroc" else ["human" if "fpr" in name else "AI"]:
+        rows = labels[label] & texts.in_data & table.original.present
+        if np.isnan(table.original.scores[card.detector.name][rows]).mean() > 0.5:
+            return f"Most of the {label} texts have no score."
+        threshold = card.thresholds[verdict.target]
+        if name != "auroc" and (without := np.isnan(threshold.by_text[rows]).sum()):
+            return f"There is no threshold for {counted(without, f'{label} text')}. {threshold.lacking}"
+    return None

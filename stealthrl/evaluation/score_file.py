@@ -51,9 +51,8 @@ def read_scores(
     if calibrating and not reader.read(calibrating, in_data=False):
         why = "".join(f" {note}" for note in reader.notes())
         raise UserError(f"{', '.join(map(str, calibration))} has no original human row to calibrate on.{why}")
-    table = reader.table()
-    if columns := dict.fromkeys(name for file in tested for name in file.columns):
-        table.notes.append(f"Read as detectors: the columns {', '.join(columns)}. To choose, use --detector.")
+    table = reader.table([name for file in tested for name in file.columns])
+    table.notes.extend(dict.fromkeys(note for file in tested for note in file.notes()))
     return table
 
 
@@ -78,6 +77,10 @@ class _Reader:
     def __init__(self, by: Sequence[str], detectors: Sequence[str]) -> None:
         typed = [(name.strip(), own.strip().lower()) for name, _, own in (each.rpartition("=") for each in detectors)]
         self.chosen = {own: name for name, own in typed}  # With the name that each is given, if any.
+        if len({(name or own).lower() for name, own in set(typed)}) < len(set(typed)) or len(self.chosen) < len(
+            set(typed)
+        ):
+            raise UserError("--detector gives two detectors the same name, or one detector two.")
         self._own_names: dict[str, None] = {}
         self._last_number = 0
         self._builder = TextsBuilder(by)
@@ -157,11 +160,15 @@ class _Reader:
             notes.append("A row without an 'id' is a text of its own, which the other detectors have not scored.")
         return notes
 
-    def table(self) -> Table:
+    def table(self, columns: Sequence[str]) -> Table:
+        """`columns` has the order of a wide table's detectors, which an empty cell must not change."""
         if not self._detectors:
             raise UserError(f"No row is of use. {' '.join(self.notes())}")
         texts = replace(self._builder.build(), has_ids=not self._lacks_ids)
         count, methods = len(texts.ids), []
+        self._check_labels(count)
+        if not self.chosen and self._detectors.keys() == set(columns):
+            self._detectors = dict.fromkeys(columns)
         for name in self._methods:
             scores = {detector: self._scores[name, detector].values(count) for detector in self._detectors}
             present = np.logical_or.reduce([~np.isnan(own) for own in scores.values()])
@@ -172,6 +179,18 @@ class _Reader:
                 verdicts["strict"][verdicts["faithful"] == 0] = 0
             methods.append(Method(name, present, self._texts[name], scores, verdicts))
         return Table(texts, methods, [Detector(name, "as given") for name in self._detectors], self.notes())
+
+    def _check_labels(self, count: int) -> None:
+        """A human and an AI text may share an id, but not with each of them scored by other detectors."""
+        humans, ai = self._rows[True, False], self._rows[True, True]
+        if len(self._detectors) > 1 and (shared := [identifier for identifier in humans if identifier in ai]):
+            scored = np.array([~np.isnan(self._scores[ORIGINAL, name].values(count)) for name in self._detectors])
+            as_human, as_ai = (scored[:, [rows[each] for each in shared]] for rows in (humans, ai))
+            if (clashes := as_human.any(0) & as_ai.any(0) & ~(as_human & as_ai).any(0)).any():
+                named = reprlib.repr(shared[clashes.argmax()])
+                raise UserError(
+                    f"The id {named} is human for one detector and AI for another. 'label' must be the true one."
+                )
 
     def _check_repeat(self, index: int, method: str, scores: Measures, verdicts: Measures, row: ReadOnlyRow) -> None:
         if any(not math.isnan(self._scores[method, detector].get(index)) for detector in scores):

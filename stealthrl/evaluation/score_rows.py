@@ -44,7 +44,9 @@ class ScoreRows:
         self._reading = Reading(self.source, data, needs_text=False, may_lack_text=True)
         self._others, self._chosen = _NO_DETECTORS | set(map(compact, by)), {name.lower() for name in chosen}
         self._own_names: set[str | None] = set()
-        self._is_detector: dict[str, bool] = {}  # A column's first value decides.
+        self._keys: list[str] = []  # The first row's that have no role.
+        self._is_detector = dict.fromkeys(self._chosen, True)  # For any other column, its first value decides.
+        self._is_wide = False
         self._numbers, self._words = Counter[str](), Counter[str]()
         self._first_words: dict[str, str] = {}
 
@@ -55,12 +57,25 @@ class ScoreRows:
 
     @property
     def columns(self) -> list[str]:
-        """The columns that were taken for detectors, without being chosen."""
-        return [self._spelt(key) for key, is_one in self._is_detector.items() if is_one and not self._chosen]
+        """The columns that were taken for detectors, in the file's order."""
+        keys = dict.fromkeys([*self._keys, *self._is_detector]) if self._is_wide else ()
+        return [self._spelt(key) for key in keys if self._is_detector.get(key)]
+
+    def notes(self) -> Iterator[str]:
+        if self._chosen:
+            return
+        if self._is_wide:
+            yield f"Read as detectors: the columns {', '.join(self.columns)}. To choose, use --detector."
+        unread = [key for key in self._keys if not self._is_detector.get(key) and (self._is_wide or "score" in key)]
+        if unread := [key for key in unread if key not in ("scores", "reasons")]:
+            why = "they hold no numbers" if self._is_wide else "--detector does not name them"
+            yield f"Not read as detectors, as {why}: the columns {', '.join(map(self._spelt, unread))}."
 
     def _scores(self, row: ReadOnlyRow, place: Place) -> Scores:
         scores: Scores
-        if "score" in row:
+        if not self._keys:
+            self._keys = list(filter(self._may_be_one, row))
+        if "score" in row and (not self._chosen or self._chosen.isdisjoint(row) or row.get("detector")):
             scores = {cell_text(row.get("detector")): _score(row["score"], "score")}
         elif isinstance(row.get("scores"), Mapping) and row["scores"]:
             scores = {cell_text(name): _score(value, name) for name, value in row["scores"].items()}
@@ -78,10 +93,11 @@ class ScoreRows:
         # A public set's numbers, such as an essay's grade, are no detector's.
         if not keys or (self._reading.columns.public_set and not self._chosen):
             raise ValueError(cells.lacks(row, "score"))
+        self._is_wide = True
         for key in keys:
             if not _is_null(value := row[key]):
                 is_number = _finite_number(value) is not None
-                if not self._is_detector.setdefault(key, is_number or bool(self._chosen)):
+                if not self._is_detector.setdefault(key, is_number):
                     (self._numbers if is_number else self._words)[key] += 1
                     first = f"{place.origin}: the column '{key}' has {reprlib.repr(value)}, and mostly numbers below"
                     self._first_words.setdefault(key, first)
@@ -104,14 +120,18 @@ class ScoresById:
     def __init__(self, files: Sequence[ScoreRows]) -> None:
         self._found: dict[tuple[str | None, ...], tuple[ReadOnlyRow, Scores]] = {}
         self._taken: set[tuple[str | None, ...]] = set()
+        self._unscored: set[str | None] = set()
+        self._counts_rows = False
         for file in files:
             deque(file.parsed(self._keep), maxlen=0)
 
     def take(self, row: ReadOnlyRow, place: Place) -> tuple[ReadOnlyRow, Scores] | None:
         """A text's row with what the files add to it, and its scores. Without an id, its number stands for one."""
         identifier = cell_key(row.get("id")) or str(place.number)
+        self._counts_rows |= cell_key(row.get("id")) is None
         keys = [(identifier, cells.label_of(row), cells.method_of(row)), (identifier, None, ORIGINAL)]
         if (key := next(filter(self._found.__contains__, keys), None)) is None:
+            self._unscored.add(identifier)
             return None
         if key in self._taken:
             raise ValueError(f"several texts have the id {reprlib.repr(identifier)}, so its score fits no one of them")
@@ -120,7 +140,16 @@ class ScoresById:
         return {**more, **{name: value for name, value in row.items() if value is not None}}, scores
 
     def unused(self) -> list[str | None]:
-        return [key[0] for key in self._found if key not in self._taken]
+        """The ids whose scores no text took. Raises if that shows the join to be wrong."""
+        unused = [key[0] for key in self._found if key not in self._taken]
+        if clash := next(filter(self._unscored.__contains__, unused), None):
+            raise UserError(
+                f"The id {reprlib.repr(clash)} has another label or method among the scores than in --data. "
+                "If that label is the detector's prediction, remove or rename its column."
+            )
+        if self._counts_rows and (unused or self._unscored):
+            raise UserError("--data has rows without an 'id', and the scores' ids are not its row numbers from 1.")
+        return unused
 
     def _keep(self, row: ReadOnlyRow, place: Place, scores: Scores) -> None:
         if (identifier := cell_key(row.get("id"))) is None:

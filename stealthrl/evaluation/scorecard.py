@@ -10,7 +10,7 @@ from stealthrl.bootstrap import CAUGHT, Estimate, Resampler, wilson_interval
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.evaluation.copies import copied_rows
 from stealthrl.evaluation.table import Detector, Method, Table
-from stealthrl.evaluation.thresholds import Threshold, thresholds
+from stealthrl.evaluation.thresholds import GIVEN, Threshold, thresholds
 
 
 class Scorecard:
@@ -48,6 +48,12 @@ class Scorecard:
         other.thresholds = self._thresholds_for(targets)
         return other
 
+    def at_value(self, value: float) -> "Scorecard":
+        """The scorecard with this as its given threshold."""
+        other = copy(self)
+        other.thresholds = {GIVEN: Threshold.fixed("given", value, len(self.original), self._resampler.width)}
+        return other
+
     def next_score(self, above: float) -> float:
         """The lowest score of any text that lies above this one."""
         return min(own[own > above].min(initial=np.inf) for own in self._scores.values()).item()
@@ -78,12 +84,6 @@ class Scorecard:
 
     def tpr(self, method: Method, target: str, rows: np.ndarray) -> Estimate:
         return self._flag_rate(self.ai_rows(method, rows), self.scores(method), self.thresholds[target], "AI texts")
-
-    def tpr_above(self, value: float, rows: np.ndarray) -> Estimate:
-        """The share of the original AI texts that lie above a fixed threshold."""
-        threshold = Threshold.fixed("given", value, len(self.original), self._resampler.width)
-        rows = rows[self._texts.is_ai[rows] & ~np.isnan(self.original[rows])]
-        return self._flag_rate(rows, self.original, threshold, "AI texts")
 
     def tested_humans(self, target: str, rows: np.ndarray) -> np.ndarray:
         """The scored human texts among the rows, without those that set this threshold."""

@@ -106,6 +106,12 @@ class Table:
     def method(self, name: str) -> Method:
         return next(method for method in self.methods if method.name == name)
 
+    def idle_edits(self) -> list[str]:
+        """The built-in edits that left every AI text as it was."""
+        rows = np.flatnonzero(self.texts.is_ai).tolist()
+        edits = [method for method in self.methods if method.title and method.effect and rows]
+        return [each.name for each in edits if all(each.texts[row] == self.original.texts[row] for row in rows)]
+
     def edits_humans(self, method: Method) -> bool:
         return method is not self.original and bool((method.present & ~self.texts.is_ai).any())
 

@@ -16,7 +16,7 @@ from stealthrl.errors import UserError, brief, suggest
 from stealthrl.evaluation.table import Detector, Table, Texts
 from stealthrl.messages import counted, percent
 from stealthrl.records import MAX_SCORE
-from stealthrl.scoring.thresholds import Shipped, rows_needed
+from stealthrl.scoring.thresholds import Shipped, log_odds, rows_needed
 
 # In place of a target: the user's own threshold, and the highest that flags anything if none meets a target.
 GIVEN, STRICTEST = "given", "strictest"
@@ -40,7 +40,8 @@ class Threshold:
     @property
     def value(self) -> float | None:
         """None if the data supports no threshold, or if each domain has its own."""
-        return next(iter(self.by_domain.values()))[0].item() if len(self.by_domain) == 1 else None
+        is_per_domain = self.origin == "calibration" and self.domains.any()
+        return self.by_domain[0][0].item() if self.by_domain and not is_per_domain else None
 
     @cached_property
     def by_text(self) -> np.ndarray:
@@ -141,6 +142,7 @@ def _calibrated(
     lacking = f"{_it_takes(target)} of each domain"
     if not domains.any():
         lacking = f"{_it_takes(target)}, and there {'is' if len(usable) == 1 else 'are'} {len(usable) or 'none'}"
+        lacking += " with a score" * bool(np.isnan(scores[~texts.is_ai]).any())
     if len(usable) and texts.in_data.all():
         lacking += ". Without --calibration, half of the data's human documents calibrate"
     return Threshold("calibration", domains, values, {each: len(rows) for each, rows in enough.items()}, f"{lacking}.")
@@ -182,6 +184,7 @@ def parse_thresholds(options: Sequence[str], is_probability: Mapping[str, bool])
     for option in options:
         name, _, typed = (part.strip() for part in str(option).rpartition("="))
         name = name or (next(iter(is_probability)) if len(is_probability) == 1 else "")
+        name = name if name in is_probability or f"callable:{name}" not in is_probability else f"callable:{name}"
         if name not in is_probability:
             hint = suggest(name, is_probability)
             raise UserError(f"--threshold {option} names no detector that is evaluated. {hint}")
@@ -191,12 +194,12 @@ def parse_thresholds(options: Sequence[str], is_probability: Mapping[str, bool])
             value = float(typed)
         except ValueError:
             value = math.nan
-        if is_probability[name] and not 0 < value < 1:
+        if is_probability[name] and not 0 <= value <= 1:
             hint = "The `verdicts` of results.json give thresholds in that form"
             raise UserError(f"The --threshold of '{name}' is a probability between 0 and 1, not '{typed}'. {hint}.")
         if not abs(value) < MAX_SCORE:
             raise UserError(f"The --threshold of '{name}' must be a number, not '{typed}'.")
-        thresholds[name] = _log_odds(value) if is_probability[name] else value
+        thresholds[name] = log_odds(value) if is_probability[name] else value
     return thresholds
 
 
@@ -204,23 +207,22 @@ def as_typed(detector: Detector, score: float) -> float:
     """A threshold as `--threshold` takes it. It is never rounded down, which would flag the texts that tie with it."""
     if not detector.is_probability:
         return score
-    highest = math.nextafter(1, 0)
-    probability = min(max(float(expit(score)), math.ulp(0)), highest)
-    # A function that returned 0.9 gets 0.9 back.
-    if 0 < (short := float(f"{probability:.12g}")) < 1 and 0 <= _log_odds(short) - score < 1e-9:
-        return short
-    while probability < highest and _log_odds(probability) < score:
-        probability = math.nextafter(probability, 1)
-    return probability
+    low, high = 0.0, float(log_odds(0) < score)
+    while low < (middle := (low + high) / 2) < high:
+        low, high = (middle, high) if log_odds(middle) < score else (low, middle)
+    # Several probabilities have the same log-odds. A function that returned 0.9 gets 0.9 back.
+    rounded = (float(f"{high:.{digits}g}") for digits in range(1, 17))
+    return next((each for each in rounded if log_odds(each) == score), high)
 
 
 def as_shown(detector: Detector, score: float, next_score: float) -> str:
     """A threshold for people to copy: rounded up, to as many digits as keep it below the next score."""
-    exact = as_typed(detector, score)
-    limit = float(expit(next_score)) * (1 - 1e-12) if detector.is_probability else next_score
+    exact, on_scale = as_typed(detector, score), log_odds if detector.is_probability else float
     rounded = (float(Context(digits, ROUND_CEILING).create_decimal(repr(exact))) for digits in range(4, 16))
-    return repr(next((each for each in rounded if each < limit), exact)).removesuffix(".0")
+    highest = min(next_score, log_odds(1)) if detector.is_probability else next_score
+    return repr(next((each for each in rounded if on_scale(each) < highest), exact)).removesuffix(".0")
 
 
-def _log_odds(probability: float) -> float:
-    return math.log(probability / (1 - probability))
+def as_score(detector: Detector, score: float) -> float:
+    """A text's score on the scale of `as_typed`."""
+    return float(expit(score) if detector.is_probability else score)

@@ -14,10 +14,10 @@ from stealthrl.data.cells import cell_text, is_original
 from stealthrl.data.writer import record_line
 from stealthrl.errors import RunError
 from stealthrl.evaluation.analysis import Analysis
+from stealthrl.evaluation.audit import Audit
 from stealthrl.evaluation.report.outputs import write_outputs
 from stealthrl.evaluation.report.results import plain, summary_of
 from stealthrl.evaluation.thresholds import takes_probability
-from stealthrl.evaluation.verdicts import Audit
 from stealthrl.files import write_atomically
 from stealthrl.hardening.comparison import MAIN_TARGET, WEAK_ATTACKER, Comparison, Design
 from stealthrl.hardening.plan import MIN_HUMAN_ROWS, evaluation_config

@@ -24,6 +24,7 @@ THRESHOLDS_FORMAT = 1
 
 # A classifier's scores for human text spread over about this many log-odds. Zero-shot scores are scaled to match.
 _LOG_ODDS_PER_SPREAD = 3.0
+_CERTAINTY_MARGIN = 1e-12  # Keeps the log-odds of 0 and 1 finite.
 _NORMAL = statistics.NormalDist()
 _LETTER, _OTHER_SCRIPT = regex.compile(r"\p{L}"), regex.compile(r"[^\P{L}\p{Latin}]")
 
@@ -129,6 +130,12 @@ def calibration_warnings(config: Config, calibration: Calibration) -> Iterator[s
                 f"No threshold is known for {name} at {target * 100:g}% FPR, on such texts and in this precision, so "
                 f"log-odds 0 is used. To calibrate it, train on data with {rows_needed(target)} or more human rows."
             )
+
+
+def log_odds(probability: float) -> float:
+    if not 0 <= probability <= 1:
+        raise ValueError(f"{probability} is not a probability")
+    return math.log(max(probability, _CERTAINTY_MARGIN) / max(1 - probability, _CERTAINTY_MARGIN))
 
 
 def ai_probability(detector: DetectorConfig, score: float, calibrated: Calibrated | None = None) -> float:

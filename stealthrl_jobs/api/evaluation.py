@@ -99,7 +99,8 @@ def evaluate(
     given = parse_thresholds(
         typed, {each.shown_as: takes_probability(each) for each in plan.config.evaluation.detectors}
     )
-    runtime = prepare("evaluate", (name, overrides), plan.stages(list(plan.sample(inputs).values())), backend)
+    stages = plan.stages(list(plan.sample(inputs).values()))
+    runtime = prepare("evaluate", (name, overrides), stages, backend, plan.unread_keys())
     plan.pin(runtime.pinned)
     with runtime.open_cached(plan.config, destination) as cached:
         say(f"Evaluating{f' into {destination.name}' if destination else ''}. Methods: {', '.join(plan.methods)}.")
@@ -117,10 +118,10 @@ def analysed(
 ) -> Evaluation:
     """Takes a table's figures, and writes them if there is a destination."""
     from stealthrl.evaluation.analysis import Analysis
+    from stealthrl.evaluation.audit import Audit
     from stealthrl.evaluation.report.outputs import write_outputs
     from stealthrl.evaluation.report.page import figures_of, render_page
     from stealthrl.evaluation.report.results import samples_of, summary_of
-    from stealthrl.evaluation.verdicts import Audit
 
     summary = summary_of(audit := Audit(Analysis(table, config), requirements))
     if destination:

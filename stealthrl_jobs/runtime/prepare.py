@@ -40,8 +40,8 @@ class Runtime:
         for plan in self.plans:
             plan.check(self._warnings_shown)
 
-    def usage(self, command: str) -> Usage:
-        return Usage(command, self._stages, on_ray=self.site != "local")
+    def usage(self, command: str, unread: Sequence[str] = ()) -> Usage:
+        return Usage(command, self._stages, self.site != "local", unread)
 
     def import_functions(self) -> None:
         """Imports the user's functions, for a command that only checks. A cluster's head may lack what they need."""
@@ -100,11 +100,15 @@ class Runtime:
 
 
 def prepare(
-    command: str, given: tuple[str | None, Sequence[str]], stages: Sequence[Stage], backend: BackendName | None
+    command: str,
+    given: tuple[str | None, Sequence[str]],
+    stages: Sequence[Stage],
+    backend: BackendName | None,
+    unread: Sequence[str] = (),
 ) -> Runtime:
     """Checks that the stages can run, and fetches their models. `given` is the command's --config and --set."""
     runtime = Runtime(stages, backend)
-    runtime.usage(command).name_ignored(*given)
+    runtime.usage(command, unread).name_ignored(*given)
     runtime.check()
     runtime.fetch_models()
     return runtime

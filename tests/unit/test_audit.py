@@ -221,7 +221,7 @@ def test_a_small_gain_shows_when_paired_though_the_intervals_overlap(tmp_path):
     assert comparison["auroc_difference"] == pytest.approx(v1["auroc"] - v2["auroc"])
     assert comparison["tpr_difference"]["0.05"] == pytest.approx(v1["tpr"]["0.05"] - v2["tpr"]["0.05"])
     assert comparison["fpr_difference"]["0.05"] == 0
-    assert 'Better: "v2" against "v1", with an AUROC that differs by +0.0' in results["finding"][-1]
+    assert 'Better by AUROC: "v2" beats "v1" in AUROC by +0.0' in results["finding"][-1]
 
     threshold = v1["threshold"]["0.05"]
     with (tmp_path / "out/flipped.csv").open(encoding="utf-8-sig") as file:
@@ -260,3 +260,58 @@ def test_data_without_ai_text_still_gets_the_innocent_edits():
     humans = [row for row in essays(60) if row["label"] == "human"]
     found = stealthrl.evaluate(humans, detectors=lambda texts: list(map(len, texts)), overrides=QUICK)
     assert [each["method"] for each in found.results] == ["none", "typos", "alternative-spelling", "typography"]
+
+
+@pytest.mark.parametrize(
+    ("requirement", "ai", "reason"),
+    [
+        ("tpr>=0.9", scored("ai", [200, None, None], domain="a"), "Most of the AI texts have no score"),
+        (
+            "tpr>=0.9",
+            [*scored("ai", [200], domain="a"), {"label": "ai", "score": 0, "domain": "b"}],
+            "no threshold for 1 AI",
+        ),
+        ("evasion<=0", scored("ai", [200], domain="a") + scored("ai", [None], method="m"), "rewrites have no score"),
+    ],
+)
+def test_a_figure_that_leaves_out_the_hard_texts_passes_nothing(requirement, ai, reason):
+    calibration, settings = [row | {"domain": "a"} for row in HUNDRED], [*QUICK, "evaluation.thresholds=per_domain"]
+    found = stealthrl.evaluate(scores=ai, calibration=calibration, require=requirement, overrides=settings)
+    assert found.passed is False and reason in repr(found)
+
+
+def test_a_requirement_at_a_target_without_a_threshold_hides_no_finding():
+    rows = HUNDRED + scored("ai", [200] * 30) + scored("ai", [0] * 30, method="m")
+    found = stealthrl.evaluate(scores=rows, require="auroc>=0.9", overrides=QUICK)
+    assert found.passed and 'Worst attack: "m" gets 100%' in repr(found)
+
+
+def test_an_edit_that_changes_nothing_is_no_attack_survived(caplog):
+    rows = [
+        {"text": f"{'今天天气很好，我们去公园散步。' * (3 + n)}{end}", "label": label}
+        for label, end in (("ai", "甲" * 999), ("human", ""))
+        for n in range(40)
+    ]
+    found = stealthrl.evaluate(
+        rows,
+        detectors=lambda texts: list(map(len, texts)),
+        methods="synonyms",
+        fpr=0.05,
+        require="evasion<=0.1",
+        overrides=[*QUICK, "evaluation.typos_share=1"],
+    )
+    assert found.passed is False and "No attack changed any text" in repr(found)
+    assert "and so show nothing: synonyms." in str(found.summary["notes"])
+    assert "evaluation.typos_share is ignored" in caplog.text
+
+
+def test_no_safe_threshold_is_offered_where_human_texts_get_the_highest_probability():
+    def saturated(texts):
+        return [1.0 if "delve" in text or len(text) % 9 == 0 else len(text) / 1000 for text in texts]
+
+    options = {"detectors": [{"function": saturated, "scale": "probability"}], "methods": "none", "overrides": QUICK}
+    found = stealthrl.evaluate(essays(), fpr=0.05, **options)
+    at_target, strictest = found.verdicts
+    assert at_target["safe_threshold"] == 1 and "Only one that flags nothing" in repr(found)
+    again = stealthrl.evaluate(essays(), thresholds={"saturated": strictest["threshold"]}, **options)
+    assert again.verdicts[-1]["tpr"] == strictest["tpr"] == 1

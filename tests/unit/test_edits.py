@@ -40,6 +40,8 @@ TEXT = (
             'Dr. Who met J. Smith. "Hello." Then e.g. Tea.',
             'Dr. Who met J. Smith.\n\n"Hello."\n\nThen e.g. Tea.',
         ),
+        ("article-deletion", "The iPhone wins if a is less.", "iPhone wins if a is less."),
+        ("paragraph-breaks", "See Fig. A at 5 p.m. Monday.", None),
         ("synonyms", "An entire year in a specific Big Sur hut", "A whole year in a particular Big Sur hut"),
         (
             "synonyms",

@@ -71,7 +71,7 @@ def test_small_slices_are_pooled_and_named(tmp_path):
     found, words = verdict(tmp_path, rows)
     assert found["safe_threshold"] == 5.29 and found["documents_needed"] == 59
     assert found["small_slices"] == [{"column": "domain", "value": value, "documents": 30} for value in "ab"]
-    assert "holds 1 of 3 slices" in words and "2 slices have fewer than the 59 documents" in words
+    assert "in 1 of 3 slices" in words and "2 slices have fewer than the 59 documents" in words
     assert 'domain "a" (30), domain "b" (30)' in (tmp_path / "out/summary.md").read_text()
 
 
@@ -80,7 +80,9 @@ def test_a_slice_that_the_calibration_file_lacks_is_protected_too(tmp_path):
     found, _ = verdict(tmp_path / "a", tested, calibration)
     assert found["threshold"] < 3 and found["safe_threshold"] == 159
     # Where the file has enough of a slice, its tested rows have no say.
-    assert verdict(tmp_path / "b", tested[:100], calibration)[0]["safe_threshold"] < 3
+    assert verdict(tmp_path / "b", humans("news", [2.2] * 2 + [0] * 98), calibration)[0]["safe_threshold"] < 2.2
+    # Unless they show that the file is unlike them.
+    assert verdict(tmp_path / "c", tested[:100], calibration)[0]["safe_threshold"] == 50
 
 
 def test_a_small_slice_that_is_plainly_accused_is_not_lost_in_its_pool(tmp_path):
@@ -96,7 +98,7 @@ def test_a_proven_slice_is_named_before_a_small_unlucky_one_which_still_fails_a_
     rows = flagged("fair", 100, 2000) + flagged("proven", 60, 400) + flagged("unlucky", 4, 20) + flagged("tiny", 19, 19)
     found, words = verdict(tmp_path, rows, thresholds=["0.5"], require="worst_fpr<=0.18")
     assert [found["worst_slice"][key] for key in ("value", "fpr", "beyond_chance")] == ["proven", 0.15, True]
-    assert 'Fails: worst_fpr<=0.18. The highest share of a slice flagged is 0.2 for "domain unlucky"' in words
+    assert found["passed"] is False and "flagged is 0.200 " in words and 'for "domain unlucky"' in words
 
 
 def test_a_slice_among_very_many_is_not_pooled_out_of_sight(tmp_path):

@@ -110,3 +110,34 @@ def test_an_evaluations_own_samples_go_in_again():
     first = stealthrl.evaluate(TEXTS, detectors=capitals, methods="case-swap", thresholds=["1.5"], overrides=QUICK)
     again = stealthrl.evaluate(scores=first.samples, thresholds=["1.5"], overrides=QUICK)
     assert [each["tpr"] for each in again.results] == [each["tpr"] for each in first.results]
+
+
+def test_a_predicted_label_is_not_taken_for_the_true_one():
+    predicted = [{"id": row["id"], "label": "ai", "score": 1} for row in TEXTS]
+    with pytest.raises(UserError, match="'t0' has another label or method among the scores"):
+        aurocs(scores=predicted, data=TEXTS)
+    true = [{"id": row["id"], "label": row["label"], "score": 1, "detector": "other"} for row in TEXTS]
+    with pytest.raises(UserError, match="'t0' is human for one detector and AI for another"):
+        aurocs(scores=predicted + true)
+
+
+def test_texts_without_ids_are_joined_only_to_their_own_row_numbers():
+    texts = [{key: row[key] for key in ("label", "text")} for row in TEXTS]
+    assert aurocs(scores=[{"id": n + 1, "score": n} for n in range(4)], data=texts) == {"detector": 1}
+    with pytest.raises(UserError, match="not its row numbers from 1"):
+        aurocs(scores=[{"id": n, "score": n} for n in range(4)], data=texts)
+
+
+def test_no_column_of_scores_is_dropped_unnamed():
+    beside = WIDE.rename(columns={"Old": "score", "New v2": "score_v2"})
+    assert "does not name them: the columns score_v2" in str(stealthrl.evaluate(scores=beside).summary["notes"])
+    assert aurocs(scores=beside, detectors=["score", "score_v2"]) == {"score": 0.75, "score_v2": 1}
+    crashed = WIDE.assign(Old=None)
+    assert "no numbers: the columns Old" in str(stealthrl.evaluate(scores=crashed).summary["notes"])
+    assert aurocs(scores=crashed, detectors=["Old", "New v2"]) == {"Old": None, "New v2": 1}
+    with pytest.raises(UserError, match="two detectors the same name"):
+        aurocs(scores=WIDE, detectors=["x=Old", "x=New v2"])
+
+
+def test_an_empty_first_cell_leaves_the_detectors_in_their_order():
+    assert list(aurocs(scores=WIDE.assign(Old=[None, 1, 2, 3]))) == ["Old", "New v2"]

@@ -10,11 +10,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from stealthrl.bootstrap import Estimate
+from stealthrl.evaluation.audit import Audit
 from stealthrl.evaluation.fairness import Slice
 from stealthrl.evaluation.report.finding import column_name, target_name
 from stealthrl.evaluation.table import SHORT
 from stealthrl.evaluation.thresholds import as_rate
-from stealthrl.evaluation.verdicts import Audit, Verdict
+from stealthrl.evaluation.verdicts import Verdict
 from stealthrl.messages import percent
 from stealthrl.pages import as_svg, literal
 

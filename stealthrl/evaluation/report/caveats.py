@@ -9,10 +9,10 @@ import numpy as np
 from stealthrl.bootstrap import CAUGHT
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.evaluation.analysis import Analysis
+from stealthrl.evaluation.audit import STEADY_ABOVE
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import SHORT, Table
 from stealthrl.evaluation.thresholds import as_rate
-from stealthrl.evaluation.verdicts import STEADY_ABOVE
 from stealthrl.messages import counted, percent
 from stealthrl.scoring.thresholds import expected_fpr
 from stealthrl.text import SHORT_TOKENS, words
@@ -39,10 +39,12 @@ def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
     elif main.by_domain:
         origin = "half of the data's documents" if texts.in_data.all() else "the calibration file"
         yield (
-            f"Thresholds were set{' for each domain' if analysis.per_domain else ''} on "
+            f"The targets' thresholds were set{' for each domain' if analysis.per_domain else ''} on "
             f"{counted(sum(main.calibration_counts.values()), 'human text')} from {origin}. "
             "False positive rates at those thresholds are measured on other texts."
         )
+    if card.detector.given_threshold is not None and card.humans.any():
+        yield "The given threshold is tested on all human texts. If it was chosen on them, its rate is optimistic."
     if copies := card.copied.sum():
         copied = counted(copies, "tested human text")
         yield f"Left out of the false positive rates: {copied} whose score the calibration file repeats."
@@ -98,6 +100,10 @@ def _of_texts(table: Table) -> Iterator[str]:
         if "faithful" in method.measures and (unjudged := np.isnan(method.measures["faithful"][rewritten]).sum()):
             rewrites = counted(unjudged, "rewrite")
             yield f"Left out of the faithful evasion by {method.name}: {rewrites} with no 'faithful'."
+    if idle := table.idle_edits():
+        yield f"These edits found nothing to change in any AI text, and so show nothing: {', '.join(idle)}."
+    if table.methods[1:] and all(method.effect for method in table.methods[1:]) and not table.pending:
+        yield "No paraphraser was tried. One may get more past a detector than these edits do."
     if short := (texts.columns["length"].rows_of(SHORT) & texts.in_data).sum():
         tested, are = counted(texts.in_data.sum(), "text"), counted(short, "is", "are")
         yield f"Of {tested}, {are} short, under {SHORT_TOKENS} tokens, where detectors are least reliable."

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
+from stealthrl.evaluation.audit import Audit
 from stealthrl.evaluation.table import Method, Table
 from stealthrl.evaluation.thresholds import GIVEN, STRICTEST, as_rate
-from stealthrl.evaluation.verdicts import Audit, Verdict
+from stealthrl.evaluation.verdicts import Verdict
 from stealthrl.pages import as_svg, literal, new_axes
 
 _SIZE = (4.4, 3.6)

@@ -10,7 +10,7 @@ import regex
 from stealthrl.evaluation.comparisons import Comparison
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import SHORT, Method, Table
-from stealthrl.evaluation.thresholds import as_typed
+from stealthrl.evaluation.thresholds import as_score
 from stealthrl.messages import counted
 
 MAX_SHOWN_CHARACTERS = 3000
@@ -87,7 +87,7 @@ def mark_changes(source: str, text: str) -> tuple[Marked, Marked]:
 
 def _score(card: Scorecard, score: float) -> str:
     """A score on the scale of the detector's threshold."""
-    return f"{as_typed(card.detector, float(score)):.5g}" if np.isfinite(score) else "none"
+    return f"{as_score(card.detector, score):.5g}" if np.isfinite(score) else "none"
 
 
 def _shortened(text: str) -> str:

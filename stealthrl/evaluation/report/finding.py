@@ -1,15 +1,17 @@
 """The verdicts in a few short lines, which the console, summary.md and the page each set in their own way."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from stealthrl.bootstrap import Estimate, with_range
+from stealthrl.evaluation.audit import Audit
 from stealthrl.evaluation.comparisons import Comparison
 from stealthrl.evaluation.fairness import MIN_ROWS, Slice
 from stealthrl.evaluation.requirements import NAMES, Check
 from stealthrl.evaluation.table import UNNAMED, Method
 from stealthrl.evaluation.thresholds import GIVEN, STRICTEST, as_rate
-from stealthrl.evaluation.verdicts import NO_SLICE, Attack, Audit, Verdict
+from stealthrl.evaluation.verdicts import NO_SLICE, Attack, Verdict
 from stealthrl.messages import counted, percent
 
 _MAX_NAME_CHARACTERS = 200
@@ -20,7 +22,7 @@ class Name(str):
 
     @property
     def on_one_line(self) -> str:
-        return " ".join(self.split())[:_MAX_NAME_CHARACTERS]
+        return " ".join("".join(char if char.isprintable() else " " for char in self).split())[:_MAX_NAME_CHARACTERS]
 
 
 Words = list[str]
@@ -65,17 +67,11 @@ def column_name(column: str) -> str:
     return "writer group" if column == "group" else column
 
 
-def shared_target(audit: Audit, comparison: Comparison) -> str:
-    """The target at which two detectors are compared: a leading one, if both have it."""
-    leading = [audit.leading[card.detector.name].target for card in (comparison.first, comparison.second)]
-    return next(target for target in (*leading, audit.analysis.targets[-1]) if target in comparison.tpr)
-
-
 def _of_detector(audit: Audit, name: str) -> Finding:
     verdict, passed = audit.leading[name], audit.passed(name)
     others = [each for each in audit.verdicts[name].values() if each is not verdict]
     lines = [
-        *map(_requirement, () if audit.table.pending else audit.checks[name]),
+        *(_requirement(check) for check in audit.checks[name] if not audit.table.pending),
         _threshold(verdict, others),
         *_rates(verdict),
         *_worst_slice(verdict),
@@ -88,13 +84,13 @@ def _of_detector(audit: Audit, name: str) -> Finding:
 
 
 def _requirement(check: Check) -> Line:
-    of = [" for ", Name(check.of)] if check.of else []
-    if check.value is None:
-        return Line("Fails", [f"{check.requirement} cannot be measured", *of, f". {check.reason}"], is_alarm=True)
+    requirement, figure, of = check.requirement, check.figure, [" for ", Name(check.of)] if check.of else []
+    if figure.value is None or figure.interval is None:
+        return Line("Fails", [f"{requirement} cannot be measured", *of, f". {figure.reason}"], is_alarm=True)
     # Rounding must not make a figure seem to be on the other side of its bound.
-    rounded = (float(f"{check.value:.{digits}g}") for digits in range(3, 18))
-    shown = next(each for each in rounded if check.requirement.is_met_by(each) == check.passed)
-    words = [f"{check.requirement}. {NAMES[check.requirement.name]} is {shown!r}".removesuffix(".0"), *of, "."]
+    digits = next(n for n in range(3, 18) if requirement.is_met_by(round(figure.value, n)) == check.passed)
+    shown = f"{figure.value:.{digits}f} ({figure.interval[0]:.3f} to {figure.interval[1]:.3f})"
+    words = [f"{requirement}. {NAMES[requirement.name]} is {shown}", *of, "."]
     return Line("Meets" if check.passed else "Fails", words, is_alarm=not check.passed)
 
 
@@ -116,7 +112,7 @@ def _threshold(verdict: Verdict, others: list[Verdict]) -> Line:
     for other in (each for each in others if each.safe):
         if (value := other.card.thresholds[other.target].value) is not None:
             catches = "" if other.tpr.value is None else f", which catches {percent(other.tpr.value)}"
-            words.append(f" For {as_rate(other.target)}, use {other.shown(value)}{catches}.")
+            words.append(f" For {as_rate(other.target)} false positives, use {other.shown(value)}{catches}.")
     return Line("Threshold", words)
 
 
@@ -134,24 +130,28 @@ def _rates(verdict: Verdict) -> Iterator[Line]:
 
 
 def _slice(which: Slice) -> Words:
-    return [f"{column_name(which.column)} ", Name(which.value)]
+    if which.column == "length":
+        return ["with a length of ", Name(which.value.removeprefix("short: "))]
+    return [f"of the {column_name(which.column)} ", Name(which.value)]
 
 
 def _worst_slice(verdict: Verdict) -> Iterator[Line]:
     label, parts = "Worst-hit writers", [rate for rate in verdict.slices if rate.others_fpr is not None]
     if verdict.fpr.value is None:
         return
+    small = counted(verdict.small_slices, "slice has", "slices have")
+    unjudged = [f" {small} under {MIN_ROWS} tested texts, too few to judge."] if verdict.small_slices else []
     if not parts:
         same = f"No group, domain, band of length or --by value sets {MIN_ROWS} tested human texts apart from the rest."
         yield Line(label, [f"Unknown. {same if verdict.slices else NO_SLICE}"])
     elif (worst := parts[0]).beyond_chance:
-        rate = f"{with_range(verdict.slice_fpr(worst))} of the {worst.tested:,} human texts of the "
-        against = f", against {percent(worst.others_fpr or 0)} of the others. That is more than chance."
+        rate = f"{percent(worst.fpr)} of the {worst.tested:,} human texts "
+        against = f" are flagged, against {percent(worst.others_fpr or 0)} of the others. That is more than chance."
         yield Line(label, [rate, *_slice(worst.slice), against], is_alarm=True)
     else:
-        highest = f" The highest rate, {percent(worst.fpr)} of {worst.tested:,} texts of the "
+        highest = f" Their highest rate, {percent(worst.fpr)} of {worst.tested:,} texts "
         chance = [highest, *_slice(worst.slice), ", could be chance."] if worst.fpr else []
-        yield Line(label, [f"None stands out in {counted(len(parts), 'slice')}.", *chance])
+        yield Line(label, [f"None stands out in {counted(len(parts), 'slice')}.", *chance, *unjudged])
 
 
 def _method(method: Method) -> Words:
@@ -198,24 +198,28 @@ def _too_few(evasion: Estimate) -> Words:
 
 
 def _safe_threshold(verdicts: list[Verdict]) -> Iterator[Line]:
-    """The leading target's, or failing that another's."""
-    targets = [(verdict, verdict.safe) for verdict in verdicts if verdict.safe]
-    for verdict, safe in targets:
-        if safe.value is not None:
-            whom, but = "each slice of writers", ""
-            if safe.too_small or not safe.slices:
-                large = safe.slices - len(safe.too_small)
-                whom = f"{large:,} of {counted(safe.slices, 'slice')} of writers" if large else "all writers together"
-            if safe.too_small:
-                small = counted(len(safe.too_small), "slice has", "slices have")
-                but = f" {small} fewer than the {safe.documents_needed:,} documents that it takes."
-            holds = f"{verdict.shown(safe.value)} holds {whom} to {as_rate(verdict.target)}, with 95% confidence"
+    """The leading target's. If the data is too small for that, it says so, and gives that of a higher target."""
+    lead, words = verdicts[0], []
+    targets = [(each, each.safe) for each in verdicts if each.safe]
+    for verdict, safe in (each for each in targets if not lead.safe or float(each[0].target) >= float(lead.target)):
+        rate = as_rate(verdict.target)
+        if safe.value is None:
+            takes = f"takes {safe.documents_needed:,} human documents, and the data has {safe.documents:,}"
+            words = [f"None for {rate}, which {takes}."]
+            continue
+        large = safe.slices - len(safe.too_small)
+        whom = f"{large:,} of {counted(safe.slices, 'slice')}" if safe.too_small else "each slice"
+        holds = f"holds false positives {f'in {whom}' if large else 'overall'} to {rate}, with 95% confidence"
+        if verdict.safe_tpr.value is not None and verdict.card.next_score(safe.value) == math.inf:
+            words.append(f"Only one that flags nothing {holds}.")
+        else:
             catches = "" if verdict.safe_tpr.value is None else f", and catches {with_range(verdict.safe_tpr)}"
-            yield Line("Safe threshold", [f"{holds}{catches}.{but}"])
-            return
-    verdict, safe = min(targets, key=lambda each: each[1].documents_needed)
-    takes = f"takes {safe.documents_needed:,} human documents, and the data has {safe.documents:,}"
-    yield Line("Safe threshold", [f"None. One for {as_rate(verdict.target)} {takes}."])
+            words.append(f"{verdict.shown(safe.value)} {holds}{catches}.")
+        if safe.too_small:
+            small = counted(len(safe.too_small), "slice has", "slices have")
+            words.append(f"{small} fewer than the {safe.documents_needed:,} documents that this takes.")
+        break
+    yield Line("Safe threshold", [" ".join(words)])
 
 
 def _against_the_best(audit: Audit) -> Iterator[Line]:
@@ -224,30 +228,33 @@ def _against_the_best(audit: Audit) -> Iterator[Line]:
     for comparison in audit.comparisons:
         names = [comparison.first.detector.name, comparison.second.detector.name]
         if best in names:
-            yield _compared(comparison, shared_target(audit, comparison), 1 if best == names[0] else -1)
+            yield _compared(comparison, audit.shared_target, 1 if best == names[0] else -1)
 
 
 def _compared(comparison: Comparison, target: str, sign: int) -> Line:
     one, other = [Name(card.detector.name) for card in (comparison.first, comparison.second)][::sign]
     auroc, label = comparison.auroc, "No clear winner"
     if auroc.value is None or auroc.interval is None:
-        words = [one, " and ", other, " have not both scored the same human and AI texts."]
+        words = [one, " cannot be compared with ", other, " by AUROC, which takes human and AI texts that both scored."]
     else:
         value, low, high = sign * auroc.value + 0.0, *sorted(sign * end + 0.0 for end in auroc.interval)
         digits = 4 if 0 < min(abs(low), abs(high)) < 0.0005 else 3
         change = f"{value:+.{digits}f} ({low:+.{digits}f} to {high:+.{digits}f})"
-        label = "Better" if low > 0 else "Worse" if high < 0 else label
-        words = [one, " against ", other, f", with an AUROC that differs by {change}."]
+        label, verb = ("Better by AUROC", "beats") if low > 0 else ("Worse by AUROC", "trails")
+        label, verb = (label, verb) if low > 0 or high < 0 else ("No clear winner", "differs from")
+        words = [one, f" {verb} ", other, f" in AUROC by {change}."]
     rates = {"catches": comparison.tpr[target], "wrongly flags": comparison.fpr[target]}
     if changes := [f"{verb} {_more(rate, sign)}" for verb, rate in rates.items() if rate.interval]:
-        flips = counted(len(comparison.flips[target]), "verdict flips", "verdicts flip")
-        words.append(f" At {target_name(target)}, it {', and '.join(changes)}. {flips}.")
+        at = "their given thresholds" if target == GIVEN else target_name(target)
+        flips = counted(len(comparison.flips[target]), "text")
+        words += [f" At {at}, ", one, f" {', and '.join(changes)}. They disagree on {flips}."]
     return Line(label, words)
 
 
 def _more(difference: Estimate, sign: int) -> str:
-    low, high = sorted(100 * sign * end + 0.0 for end in difference.interval or ())
-    if low <= 0 <= high:
-        return f"about as many ({low:+.1f} to {high:+.1f} points)"
-    least, most = sorted([abs(low), abs(high)])
-    return f"{100 * abs(difference.value or 0):.1f} points {'more' if low > 0 else 'fewer'} ({least:.1f} to {most:.1f})"
+    points, ends = 100 * sign * (difference.value or 0), [100 * sign * end for end in difference.interval or ()]
+    if not points:
+        return "as many"
+    least, most = sorted(map(abs, ends))
+    certainty = "could be chance" if min(ends) <= 0 <= max(ends) else f"{least:.1f} to {most:.1f}"
+    return f"{abs(points):.1f} points {'more' if points > 0 else 'fewer'} ({certainty})"

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stealthrl.bootstrap import Estimate
+from stealthrl.evaluation.audit import Audit
 from stealthrl.evaluation.thresholds import as_rate
-from stealthrl.evaluation.verdicts import Audit, Verdict
+from stealthrl.evaluation.verdicts import Verdict
 from stealthrl.pages import as_markdown
 
 CAPTION = (

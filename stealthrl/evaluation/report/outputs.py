@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from stealthrl.bootstrap import with_range
-from stealthrl.evaluation.report.finding import column_name, findings, shared_target
+from stealthrl.evaluation.audit import Audit
+from stealthrl.evaluation.report.finding import column_name, findings
 from stealthrl.evaluation.report.main_table import main_table
 from stealthrl.evaluation.report.page import FIGURES, figures_of, render_page
 from stealthrl.evaluation.report.results import samples_of, table_row
-from stealthrl.evaluation.thresholds import GIVEN, STRICTEST, as_rate, as_typed
-from stealthrl.evaluation.verdicts import Audit
+from stealthrl.evaluation.thresholds import GIVEN, STRICTEST, as_rate, as_score
 from stealthrl.files import Content, write_together
 from stealthrl.pages import as_markdown
 
 _FLIPPED = "flipped.csv"
-_MOST_NAMED = 10
+_MOST_NAMED = 40
 
 
 def write_outputs(folder: Path, audit: Audit, summary: Mapping[str, Any], **for_page: Any) -> None:
@@ -60,28 +60,27 @@ def _summary_lines(audit: Audit, notes: Iterable[str]) -> Iterator[str]:
         safe = [(as_rate(target), each, each.safe) for target, each in audit.verdicts[name].items() if each.safe]
         for rate, verdict, own in safe:
             if own.value is not None:
-                yield f"| {rate}, safe | {lead.shown(own.value)} | {with_range(verdict.safe_tpr)} | at most {rate} |"
+                rates = " | ".join(map(with_range, (verdict.safe_tpr, verdict.safe_fpr)))
+                yield f"| {rate}, safe | {lead.shown(own.value)} | {rates} |"
         for rate, _, own in safe:
             if small := [f'{column_name(s.column)} "{s.value}" ({count})' for s, count in own.too_small]:
                 named = ", ".join(small[:_MOST_NAMED]) + ", and more in results.json" * (len(small) > _MOST_NAMED)
                 needs = f"A slice needs {own.documents_needed:,} documents to be held to {rate} on its own"
-                yield f"\n{needs}. These have fewer, and are pooled: {as_markdown(named)}."
+                yield f"\n{needs}. These have fewer, and are held only together: {as_markdown(named)}."
     yield "\n## Notes\n\n- Ranges are 95% intervals. A score is no proof of who wrote a text."
     yield from (f"- {as_markdown(note)}" for note in notes)
 
 
 def _flipped_rows(audit: Audit) -> Iterator[dict[str, Any]]:
     """Each text on which any two detectors disagree, with every detector's verdict and score."""
-    table = audit.table
-    by_pair = [(each, shared_target(audit, each)) for each in audit.comparisons]
-    targets = {card.detector.name: target for each, target in by_pair[::-1] for card in (each.first, each.second)}
+    table, target = audit.table, audit.shared_target
     cards = {card.detector.name: card for card in audit.analysis.cards}
-    for row in np.unique(np.concatenate([each.flips[target] for each, target in by_pair])).tolist():
+    for row in np.unique(np.concatenate([each.flips[target] for each in audit.comparisons])).tolist():
         found: dict[str, Any] = {"id": table.texts.ids[row], "label": "ai" if table.texts.is_ai[row] else "human"}
         for name, card in cards.items():
-            score, threshold = card.original[row].item(), card.thresholds[targets[name]].by_text[row].item()
+            score, threshold = card.original[row].item(), card.thresholds[target].by_text[row].item()
             found[f"flagged by {name}"] = None if np.isnan(score + threshold) else score > threshold
-            found[f"score of {name}"] = None if np.isnan(score) else as_typed(card.detector, score)
+            found[f"score of {name}"] = None if np.isnan(score) else as_score(card.detector, score)
         yield found | {"text": table.original.texts.get(row)}
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.evaluation.analysis import Entry
+from stealthrl.evaluation.audit import Audit
 from stealthrl.evaluation.report import bars, curves, examples
-from stealthrl.evaluation.report.finding import Name, column_name, findings, shared_target, target_name
+from stealthrl.evaluation.report.finding import Name, column_name, findings, target_name
 from stealthrl.evaluation.report.main_table import CAPTION, main_table
 from stealthrl.evaluation.thresholds import as_rate
-from stealthrl.evaluation.verdicts import Audit, Verdict
+from stealthrl.evaluation.verdicts import Verdict
 from stealthrl.messages import percent
 from stealthrl.pages import as_url, render
 
@@ -31,7 +32,7 @@ def render_page(
     audit: Audit, summary: Mapping[str, Any], figures: Mapping[str, str], template: str = TEMPLATE, **shown: Any
 ) -> str:
     """The report as HTML. `template` may name one that extends the evaluation's, with `shown` as its extra values."""
-    table, targets = audit.table, [shared_target(audit, each) for each in audit.comparisons]
+    table, target = audit.table, audit.shared_target
     return render(
         template,
         audit=audit,
@@ -41,10 +42,7 @@ def render_page(
         main=main_table(audit),
         caption=CAPTION,
         titles={method.name: method.title or method.name for method in table.methods} | {ORIGINAL: "Original texts"},
-        comparisons=[
-            (each, target, list(examples.flipped(table, each, target)))
-            for each, target in zip(audit.comparisons, targets, strict=True)
-        ],
+        comparisons=[(each, target, list(examples.flipped(table, each, target))) for each in audit.comparisons],
         sections=[_section(audit, verdict) for verdict in audit.leading.values()],
         invisible_mark=examples.INVISIBLE_MARK,
         is_name=lambda word: isinstance(word, Name),

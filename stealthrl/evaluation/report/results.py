@@ -8,6 +8,7 @@ import numpy as np
 
 from stealthrl.bootstrap import Estimate
 from stealthrl.evaluation.analysis import Entry
+from stealthrl.evaluation.audit import Audit
 from stealthrl.evaluation.comparisons import Comparison
 from stealthrl.evaluation.report.caveats import caveats
 from stealthrl.evaluation.report.finding import findings
@@ -15,7 +16,7 @@ from stealthrl.evaluation.requirements import Check
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import Table
 from stealthrl.evaluation.thresholds import as_typed
-from stealthrl.evaluation.verdicts import Attack, Audit, Verdict
+from stealthrl.evaluation.verdicts import Attack, Verdict
 
 FORMAT = 1
 
@@ -64,14 +65,14 @@ def _verdict(audit: Audit, verdict: Verdict) -> dict[str, Any]:
         "worst_faithful_attack": _attack(verdict.worst_attack(by="faithful_evasion")),
         "innocent_edits": edits,
         "safe_threshold": _typed(card, safe.value if safe else None),
-        **plain({"safe_tpr": verdict.safe_tpr}),
+        **plain({"safe_tpr": verdict.safe_tpr, "safe_fpr": verdict.safe_fpr}),
         "documents_needed": safe.documents_needed if safe else None,
         "small_slices": [
             {"column": each.column, "value": each.value, "documents": documents}
             for each, documents in (safe.too_small if safe else ())
         ],
         "passed": audit.passed(name),
-        "requirements": list(map(_check, audit.checks[name])) if verdict is audit.leading[name] else [],
+        "requirements": list(map(_check, audit.checks[name])) if verdict is audit.gated[name] else [],
     }
 
 
@@ -86,8 +87,7 @@ def _attack(attack: Attack | None) -> dict[str, Any] | None:
 
 
 def _check(check: Check) -> dict[str, Any]:
-    found = {"value": check.value, "of": check.of, "reason": check.reason}
-    return {"requirement": str(check.requirement), "passed": check.passed, **found}
+    return plain({"requirement": str(check.requirement), "passed": check.passed, "value": check.figure, "of": check.of})
 
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:
