@@ -22,8 +22,7 @@ from stealthrl.config import DeadlineConfig
 from stealthrl.messages import counted, say
 from stealthrl.models.hardware import Allocation
 from stealthrl.records import Pair, Score
-
-_MIN_DISTINCT_SCORES = 3  # A constant, or a yes and a no, can agree by chance after any change.
+from stealthrl.scoring.spot_checks import can_show_change
 
 
 class UserScorer:
@@ -76,7 +75,7 @@ class UserScorer:
 
     async def _share_if_alike(self, pairs: list[Pair]) -> None:
         fresh, name = await self._scorer.request(pairs), self.spec.name
-        if len({score["score"] for score in fresh if isinstance(score, dict)}) < _MIN_DISTINCT_SCORES:
+        if not can_show_change(score["score"] for score in fresh if isinstance(score, dict)):
             say(f"This job keeps its copy of '{name}': its first scores vary too little to show a change.")
             return
         if self._shared.application not in client.running():

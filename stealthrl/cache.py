@@ -19,7 +19,7 @@ from stealthrl.protocols import Backend, Output, RunningScorer, together
 from stealthrl.records import Measures, Pair, Prompt, Record, Row, Score, ScoreFailure
 from stealthrl.rewriting import Policy, Rewrite, rewrite, rewrite_seeds
 from stealthrl.scoring.specs import ScorerSpec, sharing_models
-from stealthrl.scoring.spot_checks import agree, spread_over
+from stealthrl.scoring.spot_checks import agree, can_show_change, spread_over
 from stealthrl.stages import Stage, rewriting_stage, scoring_stages
 from stealthrl.text import count_words
 
@@ -145,6 +145,9 @@ class CachedBackend:
 
     def _still_gives(self, config: Config, spec: ScorerSpec, kept: Mapping[Pair, Measures]) -> bool:
         sample = spread_over(sorted(kept, key=lambda pair: list(kept[pair].values())))
+        if spec.target and len(kept) > len(sample) and not can_show_change(kept[pair]["score"] for pair in sample):
+            say(f"The kept scores of {spec.name} vary too little to show a change, so every text is scored again.")
+            return False
 
         async def ask() -> list[Score]:
             async with self.backend.scorers(Stage(config, scorers=[spec])) as (scorer,):

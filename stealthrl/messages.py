@@ -21,7 +21,7 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(what: str, total: int, now_and_then: Callable[[], None]) -> Iterator[Callable[[int], None]]:
+def progress(what: str, total: int, now_and_then: Callable[[], None] = lambda: None) -> Iterator[Callable[[int], None]]:
     """Yields a function that counts finished texts. A terminal gets a bar, and a log a copy of it every 30 s."""
     done, start = 0, time.monotonic()
     last, is_quiet = start, not log.isEnabledFor(logging.INFO)

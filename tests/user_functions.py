@@ -48,6 +48,10 @@ def last_number(texts):
 SERVER = {}
 
 
+def served_yes_or_no(texts):
+    return [text.count("e") > SERVER["shift"] for text in texts]
+
+
 def served(texts):
     SERVER["asked"] += len(texts)
     return [SERVER["weight"] * text.count("e") + SERVER["shift"] for text in texts]

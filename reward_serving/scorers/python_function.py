@@ -9,7 +9,7 @@ from stealthrl.messages import counted
 from stealthrl.records import Measures, Pair
 from stealthrl.scoring.specs import ScorerSpec
 from stealthrl.scoring.thresholds import log_odds
-from stealthrl.scoring.user_code import load_callable
+from stealthrl.scoring.user_code import is_reordered, load_callable
 
 
 class PythonFunction:
@@ -35,6 +35,8 @@ class PythonFunction:
 
 def _numbers(returned: Any) -> list[float]:
     """The reply as numbers. Iterating over a mapping, a set, a string or a table would not give its scores."""
+    if is_reordered(returned):
+        raise ValueError("it returned a series whose index is out of order, so no score can be matched to its text")
     values = returned.tolist() if hasattr(returned, "tolist") else returned  # Arrays, tensors and pandas' series.
     if isinstance(values, list | tuple | range | ValuesView) and not any(isinstance(v, str | bytes) for v in values):
         with suppress(TypeError, ValueError, OverflowError):

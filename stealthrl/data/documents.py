@@ -1,7 +1,8 @@
 """Groups texts into documents and finds overlap between sets, so that nothing is tested on its training data."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from stealthrl.data.cells import ReadOnlyRow, cell_key, cell_text
 from stealthrl.records import Record
@@ -38,6 +39,16 @@ def overlapping(rows: Sequence[Record], others: Sequence[Record]) -> set[int]:
         for key in _fingerprints(record):
             rows_by_key[key].append(row)
     return {row for record in others for key in _fingerprints(record) for row in rows_by_key.pop(key, ())}
+
+
+def near_copies(rows: Sequence[Record], others: Sequence[Record]) -> set[int]:
+    """The indexes of the rows that are mostly the words of one other text, as a cut or lightly edited copy is.
+
+    N-grams that more texts share, such as those of a quoted prompt, do not count.
+    """
+    own = [set(ngram_hashes(record.text)) for record in rows]
+    here, there = Counter(chain(*own)), Counter(gram for record in others for gram in set(ngram_hashes(record.text)))
+    return {row for row, grams in enumerate(own) if 2 * sum(here[g] == there[g] == 1 for g in grams) > len(grams)}
 
 
 def _fingerprints(record: Record) -> set[object]:

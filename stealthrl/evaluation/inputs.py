@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stealthrl.config import DataConfig
 from stealthrl.data.cells import NEEDS_LABEL, ORIGINAL, cell_key, cell_text, is_original, method_of, text_of
-from stealthrl.data.documents import Documents, document_of, source_id
+from stealthrl.data.documents import Documents, document_of, near_copies, source_id
 from stealthrl.data.reader import HELD_OUT_SAMPLE, Source, read_data, read_or_sample
 from stealthrl.errors import UserError
 from stealthrl.evaluation.table import Texts, TextsBuilder
@@ -101,7 +101,9 @@ def _calibration_rows(name: str, given: Sequence[Record], tested: list[Record]) 
         raise UserError(f"{name} has no original human row to calibrate on.")
     test_humans = [record for record in tested if record.label == "human"]
     texts, documents = {gist(row.text) for row in test_humans}, set(map(document_of, test_humans)) - {None}
-    if not (own := [row for row in humans if gist(row.text) not in texts and document_of(row) not in documents]):
+    copies = near_copies(humans, test_humans)
+    own = [row for at, row in enumerate(humans) if at not in copies and gist(row.text) not in texts]
+    if not (own := [row for row in own if document_of(row) not in documents]):
         raise UserError(
             f"Every human row of {name} shares a document or a text with the tested rows. "
             "Without --calibration, those are split by document."

@@ -8,6 +8,7 @@ from stealthrl.evaluation.inputs import Inputs, Rewrites
 from stealthrl.evaluation.plan import BEST_OF_N, EvaluationPlan
 from stealthrl.evaluation.thresholds import calibration_texts
 from stealthrl.hashing import derive_seed
+from stealthrl.messages import progress
 
 
 def edited(plan: EvaluationPlan, inputs: Inputs, edits_all_humans: bool) -> Rewrites:
@@ -16,12 +17,13 @@ def edited(plan: EvaluationPlan, inputs: Inputs, edits_all_humans: bool) -> Rewr
     is_tested = texts.in_data if edits_all_humans else ~calibration_texts(texts, config.seed)
     rows = np.flatnonzero(is_tested).tolist() if plan.edits else []
     seeded = {row: (text := inputs.records[row].text, derive_seed(config.seed, text)) for row in rows}
-    made: Rewrites = {}
-    for name, edit in plan.edits.items():
-        share = config.evaluation.share_of(name)
-        made[name] = {
-            r: edit(text, share, seed) for r, (text, seed) in seeded.items() if edit.is_innocent or r in sources
-        }
+    made: Rewrites = {name: {} for name in plan.edits}
+    tasks = [(name, row) for name, edit in plan.edits.items() for row in rows if edit.is_innocent or row in sources]
+    with progress("Edits", len(tasks)) as advance:
+        for name, row in tasks:
+            text, seed = seeded[row]
+            made[name][row] = plan.edits[name](text, config.evaluation.share_of(name), seed)
+            advance(1)
     for name, attack in plan.own.items():
         made[name] = dict(zip(sources, attack([source.text for source in sources.values()]), strict=True))
     return made

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import regex
-
 from stealthrl.bootstrap import allowed_above, threshold_at
 from stealthrl.config import BUILT_IN, Config, DetectorConfig
 from stealthrl.config.detectors import SHIPPED_WORDS
@@ -18,7 +16,7 @@ from stealthrl.errors import UserError
 from stealthrl.limits import MAX_TEXT_CHARACTERS
 from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef, file_beside_weights
 from stealthrl.records import Record
-from stealthrl.text import count_words
+from stealthrl.text import count_words, is_english
 
 THRESHOLDS_FORMAT = 1
 
@@ -26,7 +24,6 @@ THRESHOLDS_FORMAT = 1
 _LOG_ODDS_PER_SPREAD = 3.0
 _CERTAINTY_MARGIN = 1e-12  # Keeps the log-odds of 0 and 1 finite.
 _NORMAL = statistics.NormalDist()
-_LETTER, _OTHER_SCRIPT = regex.compile(r"\p{L}"), regex.compile(r"[^\P{L}\p{Latin}]")
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,7 @@ class Calibrated:
     origin: Literal["data", "shipped", "assumed"]
     human_rows: int = 0
     spot_checks: tuple[float | None, ...] = ()  # Its scores of a few of those rows, which show if it has changed.
+    changed_after_step: int = 0  # If a resumed run found it changed, and set this threshold anew.
 
 
 @dataclass(frozen=True)
@@ -47,8 +45,7 @@ class Shipped:
     is_for_english: bool = False
 
     def covers(self, text: str) -> bool:
-        is_foreign = self.is_for_english and 2 * len(_OTHER_SCRIPT.findall(text)) > len(_LETTER.findall(text))
-        return self.words[0] <= count_words(text) <= self.words[1] and not is_foreign
+        return self.words[0] <= count_words(text) <= self.words[1] and (not self.is_for_english or is_english(text))
 
     @property
     def scope(self) -> str:

@@ -67,6 +67,14 @@ def source_files(target: str) -> dict[Path, Path]:
     return files
 
 
+def is_reordered(reply: Any) -> bool:
+    """Whether a function's reply is a pandas series that was sorted or shuffled after it was made."""
+    if not hasattr(getattr(reply, "index", None), "tolist"):
+        return False
+    index, in_order = reply.index.tolist(), list(range(len(reply)))
+    return index != in_order and set(index) == set(in_order)
+
+
 def is_installed(path: Path) -> bool:
     return any(path.is_relative_to(sysconfig.get_path(kind)) for kind in ("purelib", "platlib", "stdlib"))
 

@@ -12,9 +12,12 @@ from matplotlib.ticker import MaxNLocator
 
 from stealthrl.bootstrap import wilson_interval
 from stealthrl.files import write_atomically
+from stealthrl.hashing import digest
 from stealthrl.pages import as_image, literal, new_axes, render
+from stealthrl.scoring.thresholds import Calibrated
 from stealthrl.sweeps.definition import Sweep, as_text, differing_settings
 from stealthrl.sweeps.folder import Run, SweepFolder
+from stealthrl.training.calibration import is_alike
 from stealthrl.training.report import symptoms
 
 ArmSummary = Mapping[str, Any]
@@ -61,7 +64,23 @@ def summarise(folder: SweepFolder, sweep: Sweep, failures: Mapping[str, str]) ->
     for name, settings in differing_settings(sweep.arms).items():
         own = [_run_summary(run, folder, failures.get(run.name)) for run in runs if run.arm == name]
         arms.append({"name": name, "settings": settings, **_over_finished(own), "runs": own})
-    return {"format": FORMAT, "name": sweep.name, "arms": arms, "finding": finding(arms), "caveats": [*caveats(arms)]}
+    found = finding(arms)
+    if changed := next(_changed_functions(runs), None):
+        found = f"{changed} changed during this sweep, so its arms cannot be compared. Run it again into a new folder."
+    return {"format": FORMAT, "name": sweep.name, "arms": arms, "finding": found, "caveats": [*caveats(arms)]}
+
+
+def _changed_functions(runs: Sequence[Run]) -> Iterator[str]:
+    """The user's detectors that scored the same human rows differently in two runs, or within one."""
+    first: dict[tuple[str, float, str], Calibrated] = {}
+    for run in runs:
+        calibration = run.folder.read_calibration() or {}
+        for detector in (each for each in run.config.reward.scored_detectors if each.is_function):
+            if (own := calibration.get(detector.name)) and own.origin == "data":
+                rows, settings = digest([run.folder.human_rows]), detector.model_dump_json(exclude={"weight"})
+                earlier = first.setdefault((rows, run.config.calibration.target_fpr, settings), own)
+                if own.changed_after_step or not is_alike(earlier, own):
+                    yield detector.name
 
 
 def _over_finished(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

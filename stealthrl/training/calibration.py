@@ -9,8 +9,8 @@ from stealthrl.messages import counted, warn
 from stealthrl.protocols import Scorer
 from stealthrl.records import Pair, Record, ScoreFailure
 from stealthrl.scoring.fingerprints import trained_on
-from stealthrl.scoring.spot_checks import agree, spread_over
-from stealthrl.scoring.thresholds import Calibration, calibrate, default_calibration, rows_needed
+from stealthrl.scoring.spot_checks import agree, can_show_change, spread_over
+from stealthrl.scoring.thresholds import Calibrated, Calibration, calibrate, default_calibration, rows_needed
 
 
 async def calibrated(
@@ -39,16 +39,23 @@ async def recalibrated(
     if not doubtful or len(humans) < rows_needed(config.calibration.target_fpr):
         return stored
     fresh = await detector_scores(detectors, spread_over(humans))
-    changed = [
+    unproven = [
         name
         for name, own in doubtful.items()
-        if not (own.spot_checks and agree(own.spot_checks, [scores.get(name) for scores in fresh]))
+        if not (can_show_change(own.spot_checks) and agree(own.spot_checks, [scores.get(name) for scores in fresh]))
     ]
-    new = await calibrated(config, sources, humans, detectors) if changed else {}
+    new = await calibrated(config, sources, humans, detectors) if unproven else {}
+    changed = [name for name in unproven if not is_alike(stored[name], new[name])]
     for name in changed:
         if (before := f"{stored[name].threshold:.6g}") != (now := f"{new[name].threshold:.6g}"):
             warn(f"{name} scores the run's human rows differently now, so its threshold goes from {before} to {now}.")
     return {**stored, **{name: new[name] for name in changed}}
+
+
+def is_alike(one: Calibrated, other: Calibrated) -> bool:
+    """Whether two calibrations on the same rows are of the same detector, as far as they show."""
+    checks = list(zip(one.spot_checks, other.spot_checks, strict=False))
+    return agree([one.threshold, *(own for own, _ in checks)], [other.threshold, *(own for _, own in checks)])
 
 
 async def detector_scores(detectors: Scorer, rows: Sequence[Record]) -> list[dict[str, float]]:

@@ -58,15 +58,21 @@ def write_report(folder: RunFolder, config: Config) -> None:
     if any(row["flagged_sources"] for row in validations):
         title = "Evasion on held-out sources"
         charts = {title: _chart(title, validations, _VALIDATED)} | charts
+    calibration = folder.read_calibration() or {}
+    changes = {name: own.changed_after_step for name, own in calibration.items() if own.changed_after_step}
+    warnings = [
+        f"{name} changed after step {step}. A jump there in any curve is not the policy's doing."
+        for name, step in changes.items()
+    ]
     page = render(
         "training/report.html.jinja",
         config=config,
         config_text=folder.config.read_text(encoding="utf-8"),
-        first=metrics[0],
+        first=next((row for row in metrics if row["step"] > max(changes.values(), default=0)), metrics[-1]),
         last=metrics[-1],
         charts=charts,
-        symptoms=symptoms(config, metrics).values(),
-        calibration=folder.read_calibration() or {},
+        symptoms=[*warnings, *symptoms(config, metrics).values()],
+        calibration=calibration,
         validations=validations,
         best=best_row(validations, config.validation.best_by),
         groups=[sorted(rows, key=lambda row: -row["reward"]) for _, rows in sorted(groups.items(), reverse=True)],

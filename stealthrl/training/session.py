@@ -36,7 +36,7 @@ async def run_training(plan: TrainingPlan, backend: Backend, output: Output, sta
     async with backend.trainer(stage, state.learner if state else None) as workers:
         scorer = JoinedScorer(workers.scorers)
         detectors = JoinedScorer([each for each in workers.scorers if each.spec.is_detector])
-        setup = await _set_up(config, recorder.folder, detectors)
+        setup = await _set_up(config, recorder.folder, detectors, state.step if state else 0)
         sources, engine = setup.split.training, workers.sampler.engine
         say(f"Training {config.model.name} on {counted(len(sources), 'source')}, sampling with {engine}.")
 
@@ -66,12 +66,14 @@ def _open(plan: TrainingPlan, output: Output) -> TrainingState | None:
     return state
 
 
-async def _set_up(config: Config, folder: RunFolder, detectors: Scorer) -> RunSetup:
+async def _set_up(config: Config, folder: RunFolder, detectors: Scorer, step: int) -> RunSetup:
     sources, human_rows = folder.read_sources(), folder.read_human_rows()
     if stored := folder.read_setup():
-        return replace(
-            stored, calibration=await recalibrated(stored.calibration, config, sources, human_rows, detectors)
-        )
+        calibration = dict(await recalibrated(stored.calibration, config, sources, human_rows, detectors))
+        if changed := [name for name in calibration if calibration[name] != stored.calibration[name]]:
+            calibration |= {name: replace(calibration[name], changed_after_step=step) for name in changed}
+            folder.write_calibration(calibration)
+        return replace(stored, calibration=calibration)
     if config.reward.scored_detectors and (human_rows or config.data.flagged_only):
         say("Scoring the original texts.")
     setup = await set_up_run(config, sources, human_rows, detectors)

@@ -47,20 +47,22 @@ resources: {{scorers: {{cpus: 1}}}}
 
 class Cluster:
     def __init__(self, home, address, environment):
-        self._home, self._address = home, address
+        self.home, self._address = home, address
         self._options = {"environment": environment, "cwd": home / "project"}
 
     def set_weight(self, weight):
-        (self._home / "weight").write_text(str(weight))
+        (self.home / "weight").write_text(str(weight))
 
     def serve(self, *arguments, settings=()):
-        command = Command("serve", *arguments, "--address", self._address, settings=settings, **self._options)
-        return rows(command.finish().stdout)
+        return rows(self.run("serve", *arguments, settings=settings).finish().stdout)
+
+    def run(self, *arguments, settings=()):
+        return Command(*arguments, "--address", self._address, settings=settings, **self._options)
 
     def score(self, counts, *settings):
         """A job's scores of texts with that many e's, and the process that gave them."""
         texts = [{"text": f"Word {number} {'e' * count}"} for number, count in enumerate(counts)]
-        (self._home / "project/texts.jsonl").write_text("".join(f"{json.dumps(text)}\n" for text in texts))
+        (self.home / "project/texts.jsonl").write_text("".join(f"{json.dumps(text)}\n" for text in texts))
         submit = (PROGRAM.with_name("ray"), "job", "submit", "--address", self._address, "--working-dir", ".", "--")
         job = Command(
             PROGRAM, "score", "texts.jsonl", "--config=my.yaml", settings=settings, program=submit, **self._options
@@ -69,7 +71,7 @@ class Cluster:
         return [row["scores"][NAME] for row in printed], self.last_pid()
 
     def last_pid(self):
-        return int((self._home / "last_pid").read_text())
+        return int((self.home / "last_pid").read_text())
 
 
 def pids(status):
@@ -128,3 +130,12 @@ def test_without_room_for_a_copy_an_idle_scorer_restarts_as_it_was_scaled(cluste
 def test_serve_up_loads_the_function_afresh(cluster):
     before = cluster.last_pid()
     assert before not in pids(cluster.serve("up", "--config", "my.yaml", settings=["resources.scorers.replicas=2"]))
+
+
+def test_an_audit_as_a_job_brings_its_own_attack_and_exits_with_3(cluster):
+    project = cluster.home / "project"
+    (project / "attack.py").write_text("def strip(texts):\n    return [text.replace('e', '') for text in texts]\n")
+    (project / "ai.jsonl").write_text(json.dumps({"text": "Three trees", "label": "ai"}))
+    options = ("--method", "python:attack:strip", "--threshold", "1", "--require", "evasion<=0.5", "--backend", "local")
+    said = cluster.run("evaluate", "--data", "ai.jsonl", "--config", "my.yaml", *options).finish(3).stderr
+    assert 'Worst attack: "python:attack:strip" gets 100%' in said

@@ -17,7 +17,7 @@ commands:
   sweep: [--backend, --vary, --data, --out, --config, --set, --dry-run, --resume, --address, --parallel]
   paraphrase: [--backend, --run, --judge, --out, --config, --set, --resume, --address]
   evaluate: [--backend, --data, --scores, --calibration, --run, --detector, --method, --rewrites, --threshold, --by, --out,
-    --config, --set, --resume, --address]
+    --config, --set, --resume, --address, --fpr, --require]
   harden: [--backend, --detector, --data, --run, --test, --by, --out, --config, --set, --resume, --address]
   score: [--backend, --detector, --config, --set]
   reward: [--backend, --run, --config, --set]

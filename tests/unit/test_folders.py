@@ -49,6 +49,17 @@ def test_kept_scores_of_a_function_that_has_changed_are_not_reused(tmp_path, ser
     assert "no longer gives" in caplog.text and "Reused from kept/: 0 of 60 scores." in caplog.messages
 
 
+def test_a_detector_that_says_yes_or_no_is_scored_again_as_a_few_texts_could_hide_its_change(tmp_path, server):
+    def scores(**options):
+        detector = f"{SERVED}_yes_or_no"
+        return stealthrl.evaluate(ROWS, detectors=detector, methods="none", **options).samples
+
+    server["shift"] = max(row["text"].count("e") for row in ROWS if row["label"] == "human")
+    before = scores(out=tmp_path)
+    server["shift"] -= 1
+    assert scores(out=tmp_path, resume=True) == scores() != before
+
+
 def test_old_and_new_scores_never_mix(tmp_path, server):
     audit(tmp_path / "out", ROWS[:3])
     server["shift"] = 1000
@@ -95,6 +106,23 @@ def test_a_resumed_run_and_its_rewards_take_new_thresholds_from_a_detector_that_
     assert reward()[0]["terms"]["evasion"] == pytest.approx(evasion)
     train(2, resume=True)
     assert folder.read_calibration()[SERVED].threshold == before - 10
+
+
+def test_a_change_of_its_detector_is_marked_in_a_runs_report(train, server):
+    train(1, data=ROWS)
+    server["shift"] = -10
+    page = RunFolder(train(2, resume=True).folder).report.read_text()
+    assert f"{SERVED} changed after step 1." in page and "since step 2" in page
+
+
+def test_a_sweep_whose_detector_changed_ranks_no_arms(policy, tmp_path, server):
+    settings = [*tiny.settings(policy), "trainer.max_steps=1", "validation.sources=0"]
+    settings.append(f"reward={{semantic_weight: 0, quality_weight: 0, detectors: {{name: '{SERVED}', min_words: 1}}}}")
+    sweep = partial(stealthrl.sweep, out=tmp_path, backend="local")
+    assert "changed" not in sweep(vary={"trainer.kl_beta": [0, 0.1]}, data=ROWS, overrides=settings)["finding"]
+    shutil.rmtree(tmp_path / "runs/kl_beta-0.1")
+    server["shift"] = -10
+    assert sweep(resume=True)["finding"].startswith(f"{SERVED} changed during this sweep")
 
 
 def test_a_run_is_not_resumed_with_other_human_rows(train, server):

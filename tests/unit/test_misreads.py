@@ -135,3 +135,9 @@ def test_a_mapping_that_matches_nothing_is_named(tmp_path, caplog):
     assert not caplog.text
     read(path, "groups={thai: esl}")
     assert "data.groups matches no group here" in caplog.text
+
+
+def test_stray_quotes_are_found_though_a_space_follows_each_label(tmp_path):
+    content = 'label,text\nhuman,"Hello he said\nai, Second essay by a machine\nhuman, third ends so"\nai, Fourth\n'
+    with pytest.raises(UserError, match="line 2: a quoted cell reaches to line 4"):
+        stealthrl.read(save(tmp_path, "stray.csv", content))

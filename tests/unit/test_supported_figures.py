@@ -5,21 +5,25 @@ import re
 import shutil
 
 import numpy as np
+import pandas
 import pytest
 
 import stealthrl
 from stealthrl import RunError
 from stealthrl.config import DetectorConfig, load_config
+from stealthrl.data.reader import SAMPLE
 from stealthrl.evaluation.copies import copied_rows
 from stealthrl.evaluation.table import Texts
 from stealthrl.models.hub import FINGERPRINTS_FILE, THRESHOLDS_FILE, ModelRef
 from stealthrl.records import Record
 from stealthrl.scoring.fingerprints import trained_on, write_fingerprints
-from stealthrl.scoring.thresholds import default_calibration
+from stealthrl.scoring.thresholds import Shipped, default_calibration
 from stealthrl.training.plan import TrainingPlan
 from tests import tiny
 from tests.commands import CHECKOUT
 from tests.score_files import entry, normal, said, scored
+
+LONG = [row["text"] for row in stealthrl.read(SAMPLE)][:10]
 
 
 @pytest.mark.parametrize(
@@ -167,3 +171,27 @@ def test_the_model_cards_snippet_gives_the_products_scores(stored):
     exec(snippet.replace("path/to/this/folder", "repair/detector"), names := {})
     texts = [tiny.TEXTS[0][:80], " </s> ".join(tiny.TEXTS[:5]), f"Cafe\u0301 {tiny.TEXTS[1]}"]
     assert list(map(names["score"], texts)) == pytest.approx(stealthrl.score(texts, "hf:repair/detector"), abs=1e-4)
+
+
+def test_a_calibration_text_that_is_a_tested_one_cut_short_is_left_out():
+    prompt = "Write about a time when you had to choose between two things that you wanted very much."
+    tested, others = ([{"text": f"{prompt} {text}", "label": "human"} for text in own] for own in (LONG[:5], LONG[5:]))
+    cut = [row | {"text": row["text"].rpartition(" ")[0]} for row in tested]
+    found = stealthrl.evaluate(
+        tested, calibration=cut + others, detectors=lambda texts: list(map(len, texts)), methods="none"
+    )
+    assert said(found.summary, "and are left out: 5.")
+
+
+def test_shipped_thresholds_are_for_english_and_not_for_its_alphabet():
+    shipped = Shipped({0.05: 1}, (10, 120), is_for_english=True)
+    spanish = "El gobierno ha decidido que los estudiantes de la ciudad pueden volver a las escuelas en marzo."
+    assert not shipped.covers(spanish) and all(map(shipped.covers, LONG))
+
+
+def test_a_series_that_was_sorted_is_not_read_by_position():
+    def detect(texts):
+        return pandas.Series(map(len, texts)).iloc[::-1]
+
+    with pytest.raises(RunError, match="index is out of order"):
+        stealthrl.score(LONG[:2], detect)

@@ -36,7 +36,9 @@ def _ends_a_row(upper: str, lower: str, before: Cells, after: Cells, delimiter: 
     """Whether the upper line ends with values like those `after` the cell, and the lower starts like those `before`."""
     _, *tail = upper.rsplit(delimiter, len(after))
     *head, rest = lower.split(delimiter, len(before))
-    if (len(tail), len(head)) != (len(after), len(before)) or (head and rest.startswith(" ")):  # As after "However,".
+    if (len(tail), len(head)) != (len(after), len(before)):
+        return False
+    if head and rest.startswith(" ") and compact(head[-1]) not in LABEL_WORDS:  # As after "However,".
         return False
     if delimiter == "\t" and has_exact_width and all([*tail, *head]):  # Prose has tabs only as indents.
         return True
