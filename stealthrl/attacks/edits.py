@@ -117,7 +117,7 @@ EDITS = {
     "case-swap": Edit("Swapped capitals", Effect.BLEMISHED, r"\b[\p{Lu}\p{Ll}]", lambda at, _: at[0].swapcase()),
     "typos": Edit("Misspellings", Effect.BLEMISHED, _LONG_WORD, _misspelling, is_innocent=True),
     "alternative-spelling": Edit(
-        "British or US spelling",
+        "Other US or UK spelling",
         Effect.CLEAN,
         _COMMON_WORD,
         _other_spelling,
