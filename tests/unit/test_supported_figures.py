@@ -193,5 +193,4 @@ def test_a_series_that_was_sorted_is_not_read_by_position():
     def detect(texts):
         return pandas.Series(map(len, texts)).iloc[::-1]
 
-    with pytest.raises(RunError, match="index is out of order"):
-        stealthrl.score(LONG[:2], detect)
+    assert stealthrl.score(LONG, detect) == list(map(len, LONG))  # The batch is refused, and each text asked alone.

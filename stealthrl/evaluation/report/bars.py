@@ -117,7 +117,7 @@ def _chart(
             axes.axvline(float(verdict.target), color="0.2", linestyle=":", linewidth=1)
     for axes in grid.flat[len(panels) :]:
         axes.set_visible(False)
-    grid[0, 0].set_yticks(range(len(labels)), [literal(label, _LABEL_CHARACTERS) for label in labels], fontsize=9)
+    grid[0, 0].set_yticks(range(len(labels)), [literal(label, _LABEL_CHARACTERS) for label in labels])
     grid[0, 0].set_ylim(len(labels) - 0.5, -0.5)
     lines = [Line2D([], [], color="0.2", linewidth=0.8, label="95% interval")]
     if marks_target and any(verdict.safe for verdict in verdicts):
@@ -138,5 +138,5 @@ def _draw(axes: Axes, bars: list[_Bar], longest: float, label_room: float) -> No
         shown = "\u2013" if rate.value is None else percent(rate.value)
         axes.text(right, row, shown, ha="right", va="center", fontsize=8, in_layout=False)
     axes.set(xlim=(0, right), xticks=[])
-    axes.tick_params(left=False)
+    axes.tick_params(left=False, labelsize=9)
     axes.spines[:].set_visible(False)
