@@ -4,6 +4,8 @@ EXTRAS := $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),--extra vllm)
 BENCH_VENV := $(if $(EXTRAS),.venv,.venv-vllm)
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PYTEST := .venv/bin/pytest --numprocesses 2 --dist loadfile
+# Its jobs would join another test's Ray.
+ALONE := tests/integration/test_shared_function.py
 CONFIGS := $(wildcard configs/*.yaml)
 
 .PHONY: demo test test-all test-vllm test-cuda test-cluster bench bench-scaling lint install setup setup-vllm setup-bench docs lock
@@ -16,7 +18,8 @@ test: setup lint
 	$(PYTEST) tests/integration/test_train_command.py tests/unit
 
 test-all: setup
-	$(PYTEST) tests/integration --ignore tests/integration/test_train_command.py
+	$(PYTEST) tests/integration --ignore tests/integration/test_train_command.py --ignore $(ALONE)
+	.venv/bin/pytest $(ALONE)
 
 test-vllm: setup-vllm
 	.venv-vllm/bin/pytest -m vllm tests/integration/test_vllm.py

@@ -19,7 +19,7 @@ from stealthrl.protocols import Backend, Output, RunningScorer, together
 from stealthrl.records import Measures, Pair, Prompt, Record, Row, Score, ScoreFailure
 from stealthrl.rewriting import Policy, Rewrite, rewrite, rewrite_seeds
 from stealthrl.scoring.specs import ScorerSpec, sharing_models
-from stealthrl.scoring.spot_checks import agree, can_show_change, spread_over
+from stealthrl.scoring.spot_checks import COARSE_SPOT_CHECKS, agree, can_show_change, spread_over
 from stealthrl.stages import Stage, rewriting_stage, scoring_stages
 from stealthrl.text import count_words
 
@@ -144,10 +144,10 @@ class CachedBackend:
         return {pair: key_of(self._prefixes.get(identity, identity), *pair) for pair in pairs}
 
     def _still_gives(self, config: Config, spec: ScorerSpec, kept: Mapping[Pair, Measures]) -> bool:
-        sample = spread_over(sorted(kept, key=lambda pair: list(kept[pair].values())))
-        if spec.target and len(kept) > len(sample) and not can_show_change(kept[pair]["score"] for pair in sample):
-            say(f"The kept scores of {spec.name} vary too little to show a change, so every text is scored again.")
-            return False
+        by_score = sorted(kept, key=lambda pair: list(kept[pair].values()))
+        sample = spread_over(by_score)
+        if spec.target and not can_show_change(kept[pair]["score"] for pair in sample):
+            sample = spread_over(by_score, COARSE_SPOT_CHECKS)
 
         async def ask() -> list[Score]:
             async with self.backend.scorers(Stage(config, scorers=[spec])) as (scorer,):

@@ -5,14 +5,15 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 SPOT_CHECKS = 8
+COARSE_SPOT_CHECKS = 128  # They catch a change in 3% of a yes-or-no detector's answers 49 times in 50.
 _MIN_DISTINCT = 3
 _ROUNDING = 1e-4  # Of the scores' range. Another batch or CPU moves a float32 score by less.
 _LAST_BITS = 1e-6  # Of their size.
 
 
-def spread_over(items: Sequence[Item]) -> list[Item]:
+def spread_over(items: Sequence[Item], count: int = SPOT_CHECKS) -> list[Item]:
     """The items to check: the first, the last, and a few at even steps between."""
-    places = {step * (len(items) - 1) // (SPOT_CHECKS - 1) for step in range(SPOT_CHECKS)}
+    places = {step * (len(items) - 1) // (count - 1) for step in range(count)}
     return [items[place] for place in sorted(places) if items]
 
 

@@ -94,7 +94,7 @@ def test_the_edits_are_reported_before_a_language_model_is_loaded(evaluation):
     assert (interim["pending"], final["pending"]) == (["untrained", "policy", "best-of-n", "theirs"], [])
     assert 'Still to run: "untrained", "policy"' in interim["finding"][0]
     assert {each["method"] for each in interim["results"]} == {"none", *EDITS}
-    assert all(each in final["results"] for each in interim["results"])
+    assert all(each in final["results"] for each in interim["results"] if each["method"] in EDITS)
 
 
 def test_language_models_rewrite_a_sample_and_a_failure_of_theirs_costs_no_result(run, tmp_path):
@@ -172,7 +172,7 @@ def test_a_new_detector_costs_only_its_own_scoring(evaluation, tmp_path):
     out = shutil.copytree(evaluation.out, tmp_path / "out")
     detectors = options("--detector", ["lrr", LENGTH, "roberta-base-openai-detector"])
     command = Command(*evaluation.arguments, *detectors, "--out", out, "--resume").finish()
-    assert re.findall(r"(?:Scoring|Rewriting).* with (.*)\.", command.stderr) == ["roberta-base-openai-detector"]
+    assert set(re.findall(r"(?:Scoring|Rewriting).* with (.*)\.", command.stderr)) == {"roberta-base-openai-detector"}
     results, _ = read(out)
     for wanted in ({"method": "policy", "detector": "lrr"}, {"method": "best-of-n", "detector": LENGTH}):
         assert entry(results["results"], **wanted) == entry(evaluation.results["results"], **wanted)

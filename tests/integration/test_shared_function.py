@@ -1,4 +1,7 @@
-"""Jobs that find a user's function running on their cluster. The tests run in order, on one Ray with a dashboard."""
+"""Jobs that find a user's function running on their cluster. The tests run in order, on one Ray with a dashboard.
+
+No other Ray may run beside it: its job agent has a fixed port, and a job joins whichever Ray it finds.
+"""
 
 import json
 import os
@@ -13,18 +16,12 @@ from stealthrl_jobs.runtime.embedded import ENVIRONMENT
 from tests.commands import PROGRAM, Command, rows
 
 HEAD = """
-import contextlib, sys, ray
-from ray.job_submission import JobSubmissionClient
+import sys, ray
 from stealthrl.scratch import parent_for_ray, scratch_folder
 
 with scratch_folder(parent_for_ray()) as scratch:
     sizes = {"num_cpus": 3, "resources": {"TPU": 0}, "object_store_memory": 2**27}
-    address = ray.init("local", include_dashboard=True, _temp_dir=str(scratch), **sizes).dashboard_url
-    for _ in range(20):  # On a busy machine, the agent that takes jobs starts well after the dashboard.
-        with contextlib.suppress(RuntimeError):
-            JobSubmissionClient(f"http://{address}").submit_job(entrypoint="true")
-            break
-    print(address, flush=True)
+    print(ray.init("local", include_dashboard=True, _temp_dir=str(scratch), **sizes).dashboard_url, flush=True)
     sys.stdin.read()
     ray.shutdown()
 """

@@ -49,7 +49,7 @@ def test_kept_scores_of_a_function_that_has_changed_are_not_reused(tmp_path, ser
     assert "no longer gives" in caplog.text and "Reused from kept/: 0 of 60 scores." in caplog.messages
 
 
-def test_a_detector_that_says_yes_or_no_is_scored_again_as_a_few_texts_could_hide_its_change(tmp_path, server):
+def test_a_detector_that_says_yes_or_no_is_checked_on_more_as_a_few_texts_could_hide_its_change(tmp_path, server):
     def scores(**options):
         detector = f"{SERVED}_yes_or_no"
         return stealthrl.evaluate(ROWS, detectors=detector, methods="none", **options).samples
