@@ -187,7 +187,7 @@ def test_a_job_resumes_after_ray_down_and_ray_up(user):
 
 
 def test_a_run_on_the_head_is_evaluated_on_local_files(user):
-    rows = [{"text": text[:60], "label": "ai" if n < 4 else "human"} for n, text in enumerate(tiny.TEXTS[10:24])]
+    rows = [{"text": text[:60], "label": "ai" if n < 4 else "human"} for n, text in enumerate(tiny.TEXTS[10:60])]
     (user.project / "test.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     user.stealthrl("evaluate --config my.yaml --data test.jsonl --run unbroken --method policy --out judged")
     results = json.loads((user.run_folder("judged").path / "results.json").read_text())["results"]
@@ -222,8 +222,8 @@ def test_a_detector_is_repaired_by_a_job_and_scored_on_the_head_that_holds_it(us
     small = "--set trainer.max_steps=1 --set harden.rewritten_texts=4 --set semantic.entailment_model=judge"
     user.stealthrl(f"harden --config my.yaml --detector hf:classifier --data labelled.jsonl {small} --out repair")
     folder = user.run_folder("repair").path
-    original = json.loads((folder / "results.json").read_text())["repair"]["comparison"][0]
-    assert original["after_count"] == original["before_count"] > 0
+    before, after, *_ = json.loads((folder / "results.json").read_text())["results"]
+    assert after["auroc_count"] == before["auroc_count"] > 0
     assert (folder / "detector/model.safetensors").is_file() and user.replicas() == {}
 
 

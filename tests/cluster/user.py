@@ -22,6 +22,7 @@ CONFIG = {
     "rollout": {"system_prompt": None, "prompt": "Reword: {text}", "group_size": 8, "max_new_tokens": 10},
     "trainer": {"max_steps": STEPS, "groups_per_step": 4, "learning_rate": 0.002, "save_steps": 25},
     "reward": {
+        "mode": "composite",
         "detectors": [{"name": PACED, "min_words": 1}, {"name": "hf:classifier", "min_words": 1}],
         "semantic_weight": 0,
         "quality_weight": 0,
