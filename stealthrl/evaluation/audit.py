@@ -61,12 +61,12 @@ class Audit:
         card = gated.card
         if gated.target == GIVEN or (self.checks[detector] and card.thresholds[gated.target].by_domain):
             return gated.target
-        for target in (target for target in targets if card.thresholds[target].by_domain):
-            if all(
-                count * float(target) >= STEADY_ABOVE for count in card.thresholds[target].calibration_counts.values()
-            ):
+        supported = [target for target in targets if card.thresholds[target].by_domain]
+        for target in supported:
+            fewest = min(card.thresholds[target].calibration_counts.values(), default=0)  # A shipped one has none.
+            if fewest * float(target) >= STEADY_ABOVE:
                 return target
-        return STRICTEST if STRICTEST in card.thresholds else targets[-1]
+        return STRICTEST if STRICTEST in card.thresholds else (supported or targets)[-1]
 
     def _verdict(self, card: Scorecard, target: str) -> Verdict:
         analysis, name, texts = self.analysis, card.detector.name, self.table.texts

@@ -204,6 +204,7 @@ def test_without_human_rows_the_shipped_thresholds_stand_in(tmp_path):
     assert result["threshold"] == {"0.01": shipped[0.01], "0.05": shipped[0.05], "given": 0}
     assert result["tpr"]["0.05"] == sum(row["scores"][name] > shipped[0.05] for row in samples) / 12
     assert (result["auroc"], result["achieved_fpr"]["0.05"], result["relation"]) == (None, None, "held out")
+    assert results["verdicts"][1]["threshold"] == pytest.approx(0.9389, abs=1e-4)
     assert "shipped thresholds stand in" in (tmp_path / "report.html").read_text()
 
 
