@@ -49,3 +49,8 @@ def percent(share: float) -> str:
     if 0 < abs(share) < 0.001:
         return f"{100 * share:.2g}%"
     return f"{share:.1%}" if 0 < abs(share) < 0.1 or 0.99 < abs(share) < 1 else f"{share:.0%}"
+
+
+def printable(text: str) -> str:
+    """The text on one line, with a space for each control or invisible character."""
+    return "".join(char if char.isprintable() else " " for char in text)

@@ -11,6 +11,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from stealthrl.messages import printable
+
 _MAX_LABEL_CHARACTERS = 36
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#&!~$@]|(?<=\w):(?=//)|(?<=www)\.")
 
@@ -34,7 +36,7 @@ def literal(label: str, characters: int = _MAX_LABEL_CHARACTERS) -> str:
     """Shortens and escapes a label. Matplotlib reads $ as mathematics, and hides a label that starts with _."""
     if len(label) > characters:  # Names differ at either end.
         label = f"{label[: characters // 2 - 1]}\u2026{label[-(characters // 2) :]}"
-    shown = "".join(char if char.isprintable() else " " for char in label).replace("$", r"\$")
+    shown = printable(label).replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
 
 
@@ -57,4 +59,4 @@ def as_image(axes: Axes) -> str:
 
 def as_markdown(text: str) -> str:
     """A text on one line, with nothing in it that Markdown would take for markup."""
-    return _MARKUP.sub(r"\\\g<0>", "".join(char if char.isprintable() else " " for char in text))
+    return _MARKUP.sub(r"\\\g<0>", printable(text))

@@ -9,7 +9,7 @@ from stealthrl.messages import counted
 from stealthrl.records import Measures, Pair
 from stealthrl.scoring.specs import ScorerSpec
 from stealthrl.scoring.thresholds import log_odds
-from stealthrl.scoring.user_code import is_reordered, load_callable
+from stealthrl.scoring.user_code import is_reordered, load_callable, was_shuffled
 
 
 class PythonFunction:
@@ -28,7 +28,7 @@ class PythonFunction:
             raise RuntimeError(f"it called sys.exit({error.code!r})") from None
         if len(scores) != len(pairs):
             raise ValueError(f"it returned {counted(len(scores), 'score')} for {counted(len(pairs), 'text')}")
-        if texts != (given := [pair.text for pair in pairs]) and sorted(map(str, texts)) == sorted(given):
+        if was_shuffled(texts, [pair.text for pair in pairs]):
             raise ValueError("it reordered its list of texts, so no score can be matched to its text")
         return [{"score": log_odds(score) if self._spec.scale == "probability" else score} for score in scores]
 

@@ -9,7 +9,7 @@ from stealthrl.attacks.edits import Effect
 from stealthrl.errors import RunError, UserError, brief, one_line
 from stealthrl.limits import MAX_TEXT_CHARACTERS
 from stealthrl.messages import counted
-from stealthrl.scoring.user_code import is_reordered, load_callable
+from stealthrl.scoring.user_code import is_reordered, load_callable, was_shuffled
 
 Rewriter = Callable[[list[str]], Any]
 
@@ -52,7 +52,7 @@ class OwnAttack:
             raise RunError(f"The method '{self.name}' must return a list of texts, and returned {brief(returned)}.")
         if len(rewrites) != len(texts):
             raise RunError(f"The method '{self.name}' returned {counted(len(rewrites), 'text')} for {len(texts):,}.")
-        if is_reordered(returned) or (handed != list(texts) and sorted(map(str, handed)) == sorted(texts)):
+        if is_reordered(returned) or was_shuffled(handed, texts):
             raise RunError(f"The method '{self.name}' reordered its texts, so no rewrite can be matched to its source.")
         if max(map(len, rewrites), default=0) > MAX_TEXT_CHARACTERS:
             raise RunError(f"The method '{self.name}' returned a text of over {MAX_TEXT_CHARACTERS:,} characters.")

@@ -72,8 +72,12 @@ class EvaluationConfig(Section):
     resamples: Annotated[int, Field(ge=100, le=10_000)] = 1000
     """Bootstrap resamples for the confidence intervals"""
 
+    @staticmethod
+    def share_key(edit: str) -> str:
+        return f"{edit.replace('-', '_')}_share"
+
     def share_of(self, edit: str) -> float:
-        return float(getattr(self, f"{edit.replace('-', '_')}_share"))
+        return float(getattr(self, self.share_key(edit)))
 
 
 class HardenConfig(Section):

@@ -5,7 +5,7 @@ from itertools import combinations
 
 from stealthrl.bootstrap import Estimate
 from stealthrl.data.cells import ORIGINAL
-from stealthrl.evaluation.analysis import EVASIONS, Analysis
+from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.comparisons import compare
 from stealthrl.evaluation.fairness import human_slices, safe_threshold, slice_rates
 from stealthrl.evaluation.requirements import Requirement, check
@@ -75,9 +75,9 @@ class Audit:
         for method in (each for each in self.table.methods[1:] if (each.present & texts.is_ai).any()):
             entry = analysis.result(method.name, name)
             if method.name in self._idle:
-                attacks.append(Attack(method, _IDLE, _IDLE, _IDLE, is_idle=True))
+                attacks.append(Attack(method, _IDLE, _IDLE, is_idle=True))
             else:
-                attacks.append(Attack(method, *(entry[key][target] for key in EVASIONS)))
+                attacks.append(Attack(method, entry["evasion"][target], entry["faithful_evasion"][target]))
         edits = [
             InnocentEdit(
                 self.table.method(one["method"]), analysis.result(one["method"], name)["achieved_fpr"][target], rise

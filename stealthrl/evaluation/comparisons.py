@@ -27,7 +27,7 @@ def compare(analysis: Analysis, first: Scorecard, second: Scorecard) -> Comparis
     scored = known_to_all(analysis.rows, first.original, second.original)
     tpr, fpr, flips = {}, {}, {}
     for target in (target for target in first.thresholds if target in second.thresholds):
-        rows = rated_by_both(table, (first, target), (second, target), scored)
+        rows = _rated_by_both(table, (first, second), target, scored)
         if not len(rows):
             lacking = first.thresholds[target].lacking or second.thresholds[target].lacking
             tpr[target] = fpr[target] = Estimate(reason=lacking if len(scored) else "No text is scored by both.")
@@ -39,11 +39,9 @@ def compare(analysis: Analysis, first: Scorecard, second: Scorecard) -> Comparis
     return Comparison(first, second, auroc, tpr, fpr, flips)
 
 
-def rated_by_both(
-    table: Table, first: tuple[Scorecard, str], second: tuple[Scorecard, str], rows: np.ndarray
-) -> np.ndarray:
-    """The rows that count towards both detectors' rates, each at its target."""
-    for card, target in (first, second):
-        rows = known_to_all(rows, card.original, card.thresholds[target].by_text)
+def _rated_by_both(table: Table, cards: tuple[Scorecard, Scorecard], target: str, rows: np.ndarray) -> np.ndarray:
+    """Those of the scored rows that count towards both detectors' rates."""
+    for card in cards:
+        rows = known_to_all(rows, card.thresholds[target].by_text)
         rows = np.union1d(rows[table.texts.is_ai[rows]], card.tested_humans(target, rows))
     return rows

@@ -88,7 +88,7 @@ class EvaluationPlan:
 
     def unread_keys(self) -> list[str]:
         """The config keys of the methods that were not chosen."""
-        is_read = {f"{name.replace('-', '_')}_share": name in self.edits for name in EDITS}
+        is_read = {self.config.evaluation.share_key(name): name in self.edits for name in EDITS}
         is_read |= {
             "best_of": BEST_OF_N in self.policies,
             "rewritten_texts": bool(self.policies),

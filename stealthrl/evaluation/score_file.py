@@ -77,9 +77,8 @@ class _Reader:
     def __init__(self, by: Sequence[str], detectors: Sequence[str]) -> None:
         typed = [(name.strip(), own.strip().lower()) for name, _, own in (each.rpartition("=") for each in detectors)]
         self.chosen = {own: name for name, own in typed}  # With the name that each is given, if any.
-        if len({(name or own).lower() for name, own in set(typed)}) < len(set(typed)) or len(self.chosen) < len(
-            set(typed)
-        ):
+        shown = {(name or own).lower() for name, own in typed}
+        if min(len(shown), len(self.chosen)) < len(set(typed)):
             raise UserError("--detector gives two detectors the same name, or one detector two.")
         self._own_names: dict[str, None] = {}
         self._last_number = 0

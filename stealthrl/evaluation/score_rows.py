@@ -47,6 +47,7 @@ class ScoreRows:
         self._keys: list[str] = []  # The first row's that have no role.
         self._is_detector = dict.fromkeys(self._chosen, True)  # For any other column, its first value decides.
         self._is_wide = False
+        self._has_role: dict[str, bool] = {}
         self._numbers, self._words = Counter[str](), Counter[str]()
         self._first_words: dict[str, str] = {}
 
@@ -106,9 +107,9 @@ class ScoreRows:
         return ((self._spelt(key), _score(row[key], key)) for key in keys if self._is_detector.get(key))
 
     def _may_be_one(self, key: str) -> bool:
-        return key in self._is_detector or not (
-            (plain := compact(key)) in self._others or _ROW_NUMBERS.fullmatch(plain)
-        )
+        if key not in self._has_role:  # Every row asks, so each name is worked out once.
+            self._has_role[key] = (plain := compact(key)) in self._others or bool(_ROW_NUMBERS.fullmatch(plain))
+        return key in self._is_detector or not self._has_role[key]
 
     def _spelt(self, key: str) -> str:
         return self._reading.columns.spellings.get(key, key)

@@ -17,7 +17,6 @@ class Attack:
     method: Method
     evasion: Estimate
     faithful_evasion: Estimate
-    strict_evasion: Estimate
     is_idle: bool = False  # A built-in edit that found nothing to change, and so shows nothing.
 
 

@@ -67,6 +67,11 @@ def source_files(target: str) -> dict[Path, Path]:
     return files
 
 
+def was_shuffled(handed: Sequence[Any], texts: Sequence[str]) -> bool:
+    """Whether a function has reordered, in place, the list of these texts that it was handed."""
+    return list(handed) != list(texts) and sorted(map(str, handed)) == sorted(texts)
+
+
 def is_reordered(reply: Any) -> bool:
     """Whether a function's reply is a pandas series that was sorted or shuffled after it was made."""
     if not hasattr(getattr(reply, "index", None), "tolist"):

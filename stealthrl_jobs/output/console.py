@@ -5,7 +5,7 @@ import os
 
 from rich.console import Console
 
-from stealthrl.messages import log
+from stealthrl.messages import log, printable
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False)
 
@@ -16,7 +16,7 @@ class ConsoleHandler(logging.Handler):
         if record.levelno >= logging.WARNING:
             message, style = f"Warning: {message}", "yellow"
         # Texts and model output pass through here, and must not be able to steer the terminal.
-        console.print("".join(char if char.isprintable() or char == "\n" else " " for char in message), style=style)
+        console.print("\n".join(map(printable, message.split("\n"))), style=style)
 
 
 def show_messages() -> None:

@@ -12,7 +12,7 @@ from stealthrl.evaluation.requirements import NAMES, Check
 from stealthrl.evaluation.table import UNNAMED, Method
 from stealthrl.evaluation.thresholds import GIVEN, STRICTEST, as_rate
 from stealthrl.evaluation.verdicts import NO_SLICE, Attack, Verdict
-from stealthrl.messages import counted, percent
+from stealthrl.messages import counted, percent, printable
 
 _MAX_NAME_CHARACTERS = 200
 
@@ -22,7 +22,7 @@ class Name(str):
 
     @property
     def on_one_line(self) -> str:
-        return " ".join("".join(char if char.isprintable() else " " for char in self).split())[:_MAX_NAME_CHARACTERS]
+        return " ".join(printable(self).split())[:_MAX_NAME_CHARACTERS]
 
 
 Words = list[str]

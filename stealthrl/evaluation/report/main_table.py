@@ -7,6 +7,7 @@ from stealthrl.bootstrap import Estimate
 from stealthrl.evaluation.audit import Audit
 from stealthrl.evaluation.thresholds import as_rate
 from stealthrl.evaluation.verdicts import Verdict
+from stealthrl.messages import printable
 from stealthrl.pages import as_markdown
 
 CAPTION = (
@@ -111,4 +112,4 @@ def _figure(figure: Estimate, scale: int = 100, digits: int = 1) -> Cell:
 
 
 def _as_latex(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text).translate(_LATEX)
+    return printable(text).translate(_LATEX)
