@@ -88,7 +88,7 @@ file_mounts:
 rsync_filter: [.rsync-exclude]
 rsync_exclude: [
   + /.rsync-exclude, + /py.typed, + *.py, + *.jinja, + /data/sample.jsonl, + /data/held_back.jsonl,
-  + /attacks/synonyms.txt, + /evaluation/report/,
+  + /attacks/synonyms.txt, + /meaning/measured.json, + /evaluation/report/,
   + /api/, + /attacks/, + /cli/, + /config/, + /data/, + /data/formats/, + /engines/, + /evaluation/, + /hardening/,
   + /meaning/, + /models/, + /output/, + /rewards/, + /runtime/, + /scorers/, + /scoring/, + /sweeps/, + /training/,
 ]

@@ -12,6 +12,7 @@ rollout:
   prompt: "{text}"
   temperature: 0.8
   part_words: 30
+  draws: 4
 trainer:
   max_steps: 30
   warm_start_steps: 5
@@ -25,7 +26,6 @@ reward:
   mode: faithful
   evasion_margin: 3
   # Little is paid for a faithful rewrite that is caught. With much more, the policy learns faithfulness and little else.
-  # With less, an added claim that evades pays better than that rewrite.
   floor: 0.03
   semantic_weight: 0.2
   quality_weight: 0.2
@@ -34,7 +34,7 @@ reward:
 calibration:
   max_rows: 500
 validation:
-  sources: 24
+  sources: 16
   every_steps: 30
 scoring:
   dtype: auto

@@ -7,6 +7,7 @@ data:
   allow_sample: false
 rollout:
   engine: vllm
+  draws: 4
 trainer:
   max_steps: 500
   groups_per_step: 16

@@ -18,7 +18,7 @@ from stealthrl.messages import counted, progress, say, warn
 from stealthrl.protocols import Backend, Output, RunningScorer, together
 from stealthrl.records import Measures, Pair, Prompt, Record, Row, Score, ScoreFailure
 from stealthrl.rewriting import Policy, Rewrite, rewrite, rewrite_seeds
-from stealthrl.scoring.specs import ScorerSpec, sharing_models
+from stealthrl.scoring.specs import NLI_KINDS, ScorerSpec, sharing_models
 from stealthrl.scoring.spot_checks import COARSE_SPOT_CHECKS, agree, can_show_change, spread_over
 from stealthrl.stages import Stage, rewriting_stage, scoring_stages
 from stealthrl.text import count_words
@@ -26,7 +26,7 @@ from stealthrl.text import count_words
 KEPT = "kept"
 
 _SAMPLES_PER_ACTOR = 48
-_TOO_COSTLY_TO_CHECK = ("judge", "semantic")  # They are ours, and their identity holds a hash of their weights.
+_TOO_COSTLY_TO_CHECK = (*NLI_KINDS, "semantic")  # They are ours, and their identity holds a hash of their weights.
 _MAX_WITNESS_CHARACTERS = 100_000
 
 _Callback = Callable[[], None]
@@ -169,13 +169,13 @@ class CachedBackend:
     async def _sample(self, work: Sequence[tuple[Policy, _Missing]], on_batch: _Callback) -> None:
         config = work[0][0].config
         total = sum(len(keys) for _, items in work for _, keys in items)
-        async with self.backend.sampler(rewriting_stage(config)) as sampler:
+        async with self.backend.sampler(rewriting_stage(config)) as (sampler, gate):
             untrained = "" if any(policy.adapter for policy, _ in work) else ", untrained"
             say(f"Rewriting with {config.model.name}{untrained}, on {sampler.engine}.")
             with progress("Rewrites", total, self._publish) as advance:
                 for policy, batch in _batches(work, sampler.replicas):
                     prompts = [Prompt(source, tuple(keys)) for source, keys in batch]
-                    groups = await rewrite(sampler, prompts, policy.adapter, policy.config.rollout)
+                    groups = await rewrite(sampler, gate, prompts, policy.adapter, policy.config.rollout)
                     keys = [key for _, by_seed in batch for key in by_seed.values()]
                     self._rewrites.add(dict(zip(keys, chain(*groups), strict=True)))
                     on_batch()
@@ -187,9 +187,9 @@ class CachedBackend:
 
     async def _ask(self, scorer: RunningScorer, missing: Mapping[ScorerSpec, Mapping[Pair, str]]) -> None:
         spec = scorer.spec
-        # Texts of like length need little padding. The judge takes long over each pair, and batches none.
+        # Texts of like length need little padding.
         pairs = sorted(dict.fromkeys(p for part in spec.parts for p in missing[part]), key=lambda p: -len(p.text))
-        size = 1 if spec.kind == "judge" else scorer.request_size
+        size = scorer.request_size
         requests = (pairs[start : start + size] for start in range(0, len(pairs), size))  # The tasks share it.
         say(f"Scoring {counted(len(pairs), 'text')} with {spec.name}.")
 

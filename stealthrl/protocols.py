@@ -79,7 +79,8 @@ class Backend(Protocol):
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Runs work that uses those contexts. An interrupt cancels it where it next waits."""
 
-    def sampler(self, stage: Stage) -> AbstractAsyncContextManager[Sampler]: ...
+    def sampler(self, stage: Stage) -> AbstractAsyncContextManager[tuple[Sampler, Scorer]]:
+        """The stage's policy, with any scorers that work beside it."""
 
     def scorers(self, stage: Stage) -> AbstractAsyncContextManager[Sequence[RunningScorer]]: ...
 

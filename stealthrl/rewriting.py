@@ -1,5 +1,6 @@
-"""Rewrites whole texts with a policy, which takes them a chunk at a time."""
+"""Rewrites whole texts with a policy, which takes them a chunk at a time and may draw a refused chunk again."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -7,11 +8,14 @@ from typing import Literal, TypedDict
 
 from stealthrl.config import Config, RolloutConfig
 from stealthrl.data.chunks import Chunk, chunks_for, joined
+from stealthrl.errors import RunError
 from stealthrl.hashing import derive_seed
-from stealthrl.protocols import Sampler, together
-from stealthrl.records import Adapter, Completion, Group, Prompt, Record
+from stealthrl.meaning.gate import checks
+from stealthrl.protocols import Sampler, Scorer, together
+from stealthrl.records import Adapter, Completion, Group, Pair, Prompt, Record, Score, ScoreFailure
 
 _PROMPTS_PER_CALL = 256
+_GATE_TO_KEEP = 0.5
 
 
 class Rewrite(TypedDict):
@@ -39,6 +43,8 @@ class Policy:
         # Stored caches were keyed without these two, so they count only where they differ from their defaults.
         cutting = self.config.rollout.model_dump(include={"part_words", "max_prompt_tokens"}, exclude_defaults=True)
         sampling = self.config.rollout.model_dump(include=keys) | cutting
+        if (draws := self.config.rollout.draws) > 1:
+            sampling |= {"draws": draws, "gate": self.config.revisions[self.config.semantic.entailment_model]}
         return repr((self.config.revisions[model.name], model.dtype, sampling, self.adapter and self.adapter.id))
 
 
@@ -48,17 +54,50 @@ def rewrite_seeds(source: Record, seed: int, count: int = 1) -> tuple[int, ...]:
 
 
 async def rewrite(
-    sampler: Sampler, prompts: Sequence[Prompt], adapter: Adapter | None, rollout: RolloutConfig
+    sampler: Sampler, gate: Scorer, prompts: Sequence[Prompt], adapter: Adapter | None, rollout: RolloutConfig
 ) -> list[list[Rewrite]]:
-    """For each prompt, a rewrite for each of its seeds."""
+    """For each prompt, a rewrite for each of its seeds. `gate` is asked only if `rollout.draws` is above 1."""
     cut = [chunks_for(prompt.source.text, rollout) for prompt in prompts]
     asked = [
         Prompt(replace(prompt.source, text=chunk.text), tuple(_seed_of_chunk(seed, index) for seed in prompt.seeds))
         for prompt, chunks in zip(prompts, cut, strict=True)
         for index, chunk in enumerate(chunks)
     ]
-    by_chunk = (group.completions for group in await _sample_in_rounds(sampler, asked, adapter))
+    if rollout.draws > 1:
+        by_chunk = iter(await _draw_until_kept(sampler, gate, asked, adapter, rollout.draws))
+    else:
+        groups = await _sample_in_rounds(sampler, asked, adapter)
+        by_chunk = iter([[_as_rewrite(each) for each in group.completions] for group in groups])
     return [[_whole(chunks, of_seed) for of_seed in zip(*islice(by_chunk, len(chunks)), strict=True)] for chunks in cut]
+
+
+async def _draw_until_kept(
+    sampler: Sampler, gate: Scorer, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
+) -> list[list[Rewrite]]:
+    """For each seed of each chunk, the first draw that the gate keeps, or else the chunk as it is."""
+    kept: list[dict[int, Rewrite]] = [{} for _ in prompts]
+    for draw in range(draws):
+        left = {n: [seed for seed in each.seeds if seed not in kept[n]] for n, each in enumerate(prompts)}
+        left = {n: seeds for n, seeds in left.items() if seeds}
+        asked = [Prompt(prompts[n].source, tuple(derive_seed(s, "draw", draw) for s in left[n])) for n in left]
+        completions = [each for group in await _sample_in_rounds(sampler, asked, adapter) for each in group.completions]
+        places = [(n, seed) for n, seeds in left.items() for seed in seeds]
+        pairs = [Pair(prompts[n].source.text, each.text) for (n, _), each in zip(places, completions, strict=True)]
+        scores = await gate.score(pairs) if pairs else []
+        for (n, seed), completion, pair, by_name in zip(places, completions, pairs, scores, strict=True):
+            if _is_kept(pair, completion, *by_name.values()):
+                kept[n][seed] = _as_rewrite(completion)
+    return [
+        [own.get(seed, {"text": prompt.source.text, "finish_reason": "stop"}) for seed in prompt.seeds]
+        for prompt, own in zip(prompts, kept, strict=True)
+    ]
+
+
+def _is_kept(pair: Pair, completion: Completion, score: Score) -> bool:
+    if isinstance(score, ScoreFailure):
+        raise RunError(f"The gate failed on the text {pair.text[:60]!r}. {score.reason}")
+    is_cut_off = completion.finish_reason == "length"
+    return score is not None and math.prod(checks(pair, is_cut_off, score).values()) >= _GATE_TO_KEEP
 
 
 async def _sample_in_rounds(sampler: Sampler, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
@@ -75,7 +114,11 @@ def _seed_of_chunk(seed: int, index: int) -> int:
     return derive_seed(seed, index) if index else seed
 
 
-def _whole(chunks: Sequence[Chunk], completions: Sequence[Completion]) -> Rewrite:
-    is_cut_off = any(each.finish_reason == "length" for each in completions)
-    text = joined(chunks, [each.text for each in completions])
+def _as_rewrite(completion: Completion) -> Rewrite:
+    return {"text": completion.text, "finish_reason": completion.finish_reason}
+
+
+def _whole(chunks: Sequence[Chunk], rewrites: Sequence[Rewrite]) -> Rewrite:
+    is_cut_off = any(each["finish_reason"] == "length" for each in rewrites)
+    text = joined(chunks, [each["text"] for each in rewrites])
     return {"text": text, "finish_reason": "length" if is_cut_off else "stop"}

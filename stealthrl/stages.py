@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from stealthrl.config import ACTORS, Config, ResourceConfig
 from stealthrl.models.hub import ModelRef
 from stealthrl.records import Record
-from stealthrl.scoring.specs import ScorerSpec, reward_scorers
+from stealthrl.scoring.specs import ScorerSpec, gate_spec, reward_scorers
 
 _MIN_CACHED_GROUPS = 8  # vLLM's cache is sized for a training step, which may be far smaller than a batch of rewrites.
 
@@ -43,7 +43,8 @@ def rewriting_stage(config: Config, sources: Sequence[Record] = ()) -> Stage:
         "trainer.groups_per_step": max(config.trainer.groups_per_step, _MIN_CACHED_GROUPS),
         "rollout.lora": "merged",  # Merging checks that an adapter fits the model, and takes runs of any rank in turn.
     }
-    return Stage(with_own_resources(config).updated(changes), ["rollout"], sources=sources)
+    gate = [gate_spec(config)] if config.rollout.draws > 1 else []
+    return Stage(with_own_resources(config).updated(changes), ["rollout"], gate, sources)
 
 
 def scoring_stages(config: Config, specs: Iterable[ScorerSpec]) -> list[Stage]:

@@ -16,7 +16,6 @@ SHORT_TOKENS = 100  # RADAR's authors advise against scoring shorter texts.
 
 WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 _TOKEN = regex.compile(r"\w+|[^\w\s]")
-_NUMBER = regex.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
 _WORD_WITH_SPACES = regex.compile(r"\G\s*+\S+\s*")
 
 _CJK_LETTERS = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\uff70\uff9e\uff9f"
@@ -116,10 +115,6 @@ def is_english(text: str) -> bool:
     found = words(text)
     has_common_words = 20 * sum(word in _ONLY_ENGLISH for word in found) > len(found)
     return has_common_words or chardet.detect(text.encode(errors="replace"))["language"] == "en"
-
-
-def numbers(text: str) -> set[str]:
-    return {number.replace(",", "") for number in _NUMBER.findall(text)}
 
 
 def ngrams(text: str, length: int) -> list[tuple[str, ...]]:

@@ -8,6 +8,7 @@ from stealthrl.config import ACTORS, READING_KEYS, Config
 from stealthrl.config.loading import keys_in_file, keys_in_overrides
 from stealthrl.config.scoring import COMPOSITE_KEYS, FAITHFUL_KEYS
 from stealthrl.messages import say, warn
+from stealthrl.scoring.specs import NLI_KINDS
 from stealthrl.stages import Stage
 
 # A pattern covers the keys below it. One that starts with `-` takes keys out again.
@@ -97,8 +98,8 @@ class Usage:
                 yield _BY_SCORER.get(spec.kind, "")
                 if spec.models and self.command != "harden":  # A repair's thresholds are always for float32.
                     yield "scoring.dtype"
-                if spec.kind == "judge" and self.command == "harden":
-                    yield "semantic.entailment_model evaluation.judge"
+                if spec.kind in NLI_KINDS:
+                    yield "semantic.entailment_model" if spec.name == "gate" else "evaluation.judge"
 
 
 def _why_reward_ignores(config: Config, key: str) -> str | None:

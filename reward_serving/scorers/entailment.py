@@ -1,103 +1,55 @@
-"""An NLI model, which says how likely it is that one text follows from another, and the judge that is built on it."""
+"""How well each sentence of a rewrite and of its source follows from the other side, for the judge and the gate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-import torch
-from transformers import AutoModelForSequenceClassification
-
-from stealthrl.meaning.verdicts import is_faithful, is_strict
-from stealthrl.models.hub import ModelRef
-from stealthrl.models.loading import load_scoring_model, load_tokenizer, window_tokens
-from stealthrl.models.memory import BATCH_TOKENS
-from stealthrl.models.windows import even_runs
+from reward_serving.scorers.nli import Entailment, Question
+from stealthrl.meaning.alignment import Claim, claims
+from stealthrl.meaning.verdicts import claim_key
 from stealthrl.records import Measures, Pair
-from stealthrl.scoring.specs import ScorerSpec, entailment_index
-from stealthrl.text import sentences, words
+from stealthrl.scoring.specs import ScorerSpec
 
-Question = tuple[str, str]  # A premise, and a claim that may follow from it.
-
-_WORD_TOKENS = 10
-_FRAMING_TOKENS = 32  # Room for special tokens, and for each side to start with a whole word.
-_PREMISES_PER_CLAIM = 2
+_UNLIKELY = 0.5
 
 
-def both_ways(source: str, text: str) -> list[Question]:
-    return [(source, text), (text, source)]
+class SentenceEntailment:
+    """Measures each claim's entailment, under `claim_key`. `stealthrl.meaning.verdicts` decides what is enough."""
 
+    def __init__(self, spec: ScorerSpec, device: str) -> None:
+        self._entailment = Entailment(spec.models[-1], device, spec.dtype)
 
-def by_sentence(source: str, text: str) -> list[Question]:
-    """Questions that check each sentence of either text against the whole of the other."""
-    return [(premise, sentence) for premise, claim in both_ways(source, text) for sentence in sentences(claim)]
+    def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
+        made = {pair: claims(pair) for pair in pairs if all(side.strip() for side in pair)}
+        answers = self._ask([claim for own in made.values() for claim in own if claim.side == "text"])
+        # One reason is enough for a pair of sentences, so a refusal in one direction saves the other.
+        refused = {(claim.support, (claim.sentence,)) for claim, answer in answers.items() if answer < _UNLIKELY}
+        of_sources = (claim for own in made.values() for claim in own if claim.side == "source")
+        answers |= self._ask([claim for claim in of_sources if ((claim.sentence,), claim.support) not in refused])
+        return [_measures(made[pair], answers) if pair in made else None for pair in pairs]
 
-
-class Entailment:
-    def __init__(self, model: ModelRef, device: str, dtype: str) -> None:
-        self._index = entailment_index(model)
-        self._tokenizer = load_tokenizer(model, padding_side="right")
-        self._model = load_scoring_model(AutoModelForSequenceClassification, model, device, dtype)
-        self._room = window_tokens(self._model, self._tokenizer) - _FRAMING_TOKENS
-
-    def __call__(self, questions: Sequence[Question]) -> list[float]:
-        """Each claim's entailment probability. In a long pair, each claim chunk must follow from some premise chunk."""
-        split = [self._split(*question) for question in questions]
-        answers = self._answer([question for chunks in split for chunk in chunks for question in chunk])
-        return [min(max(answers[question] for question in chunk) for chunk in chunks) for chunks in split]
-
-    def _split(self, premise: str, claim: str) -> list[list[Question]]:
-        """For each chunk of the claim, the questions that could support it."""
-        if len(self._spans(premise)) + len(self._spans(claim)) <= self._room:
-            return [[(premise, claim)]]
-        quarter = self._room // 4
-        premises = {chunk: set(words(chunk)) for chunk in self._chunks(premise, 3 * quarter, overlap=quarter)}
-
-        def support(chunk: str) -> list[Question]:
-            wanted = set(words(chunk))
-            nearest = sorted(premises, key=lambda candidate: -len(premises[candidate] & wanted))
-            return [(candidate, chunk) for candidate in nearest[:_PREMISES_PER_CLAIM]]
-
-        return [support(chunk) for chunk in self._chunks(claim, quarter)]
-
-    def _chunks(self, text: str, max_tokens: int, overlap: int = 0) -> list[str]:
-        starts = [start for start, _ in self._spans(text)] + [len(text)]
-
-        def cut_before(token: int) -> int:
-            """The offset at which to cut before this token, moved back to a word boundary if one is near."""
-            near = (starts[index] for index in range(token, max(0, token - _WORD_TOKENS), -1))
-            return next((at for at in near if at == len(text) or not text[at - 1 : at + 1].isalnum()), starts[token])
-
-        runs = even_runs(list(range(len(starts) - 1)), max_tokens, overlap)
-        return [text[cut_before(run[0]) : cut_before(run[-1] + 1)] for run in runs] or [text]
-
-    def _spans(self, text: str) -> list[tuple[int, int]]:
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return self._tokenizer(text, return_offsets_mapping=True, **options)["offset_mapping"]
-
-    @torch.inference_mode()
-    def _answer(self, questions: Sequence[Question]) -> dict[Question, float]:
-        encoded = {question: self._tokenizer(*question, split_special_tokens=True) for question in questions}
-        remaining = sorted(encoded, key=lambda question: -len(encoded[question]["input_ids"]))
-        device, can_pad = self._model.device, self._tokenizer.pad_token is not None
-        answers: dict[Question, float] = {}
-        while remaining:
-            count = max(1, BATCH_TOKENS[device.type] // len(encoded[remaining[0]]["input_ids"])) if can_pad else 1
-            batch, remaining = remaining[:count], remaining[count:]
-            inputs = self._tokenizer.pad([encoded[question] for question in batch], can_pad, return_tensors="pt")
-            probabilities = self._model(**inputs.to(device)).logits.float().softmax(-1)[:, self._index]
-            answers.update(zip(batch, probabilities.tolist(), strict=True))
+    def _ask(self, asked: Sequence[Claim]) -> dict[Claim, float]:
+        answers = dict(zip(asked, self._entailment([_question(each.support, each) for each in asked]), strict=True))
+        # A sentence that names what its counterpart calls "it" follows only with the sentences around.
+        again = [each for each, answer in answers.items() if answer < _UNLIKELY and each.context != each.support]
+        for claim, answer in zip(again, self._entailment([_question(c.context, c) for c in again]), strict=True):
+            answers[claim] = max(answer, answers[claim])
         return answers
 
 
-class Judge:
-    def __init__(self, spec: ScorerSpec, device: str) -> None:
-        self._entailment = Entailment(spec.models[0], device, spec.dtype)
+class Judge(SentenceEntailment):
+    """Also measures `entailment` as papers do: of the whole passages, in the weaker direction."""
 
     def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
-        return [self._judge(pair) if all(side.strip() for side in pair) else None for pair in pairs]
+        found = super().__call__(pairs)
+        judged = [(pair, measures) for pair, measures in zip(pairs, found, strict=True) if measures is not None]
+        answers = self._entailment([each for (source, text), _ in judged for each in ((source, text), (text, source))])
+        for index, (_, measures) in enumerate(judged):
+            measures["entailment"] = min(answers[2 * index : 2 * index + 2])
+        return found
 
-    def _judge(self, pair: Pair) -> Measures:
-        entailment = min(self._entailment([question])[0] for question in both_ways(*pair))
-        # Sentences cost several times as much as whole texts, so they are checked lazily, until one fails.
-        per_sentence = (self._entailment([question])[0] for question in by_sentence(*pair))
-        faithful = is_faithful(pair, entailment)
-        strict = faithful and is_strict(pair, per_sentence)
-        return {"entailment": entailment, "faithful": float(faithful), "strict": float(strict)}
+
+def _question(premise: Sequence[str], claim: Claim) -> Question:
+    return " ".join(word for sentence in premise for word in sentence.split()), " ".join(claim.sentence.split())
+
+
+def _measures(made: Sequence[Claim], answers: Mapping[Claim, float]) -> Measures:
+    return {claim_key(index): answers[claim] for index, claim in enumerate(made) if claim in answers}

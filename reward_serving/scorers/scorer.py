@@ -16,6 +16,7 @@ _CLASSES: dict[Kind, str] = {
     "custom": "python_function:PythonFunction",
     "semantic": "semantic:Semantic",
     "quality": "quality:Quality",
+    "sentences": "entailment:SentenceEntailment",
     "judge": "entailment:Judge",
 }
 

@@ -1,16 +1,13 @@
-"""How much of its source's meaning a text keeps: BERTScore and, given an NLI model, entailment."""
+"""How much of its source's meaning a text keeps: BERTScore and, given an NLI model, each sentence's entailment."""
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
 import torch
 from bert_score.utils import greedy_cos_idf, model2layers
 from transformers import AutoModel
 
-from reward_serving.scorers.entailment import Entailment, Question, both_ways, by_sentence
+from reward_serving.scorers.entailment import SentenceEntailment
 from stealthrl.errors import UserError
-from stealthrl.meaning.spelling import affirmations, opening_names_missing
-from stealthrl.meaning.verdicts import ENTAILED_ABOVE
 from stealthrl.models.hub import ModelRef, read_model_config
 from stealthrl.models.loading import load_scoring_model, load_tokenizer, window_tokens
 from stealthrl.models.windows import batches, encoder_windows, plain_ids
@@ -22,53 +19,12 @@ class Semantic:
     def __init__(self, spec: ScorerSpec, device: str) -> None:
         encoder, *nli = spec.models
         self._bertscore = BertScore(encoder, spec.layer, device, spec.dtype)
-        self._tokenizer = load_tokenizer(encoder)
-        self._entailment = Entailment(nli[0], device, spec.dtype) if nli else None
+        self._entailment = SentenceEntailment(spec, device) if nli else None
 
     def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
-        scores = zip(pairs, self._bertscore(pairs), strict=True)
-        measured = {pair: {"bertscore": score} for pair, score in scores if score is not None}
-        if self._entailment:
-            answers = _ask(self._entailment, chain(*(both_ways(*pair) for pair in measured)), {})
-            for pair, measures in measured.items():
-                measures["entailment"] = min(answers[question] for question in both_ways(*pair))
-            # Sentences cost several times as much, and do not matter once the whole text has failed.
-            passed = (pair for pair, measures in measured.items() if measures["entailment"] > ENTAILED_ABOVE)
-            entailed = {pair: by_sentence(*pair) for pair in passed}
-            questions = list(chain(*entailed.values()))
-            answers = _ask(self._entailment, chain(questions, *map(_opposites, questions)), answers)
-            for pair, own in entailed.items():
-                measured[pair] |= _sentence_measures(own, answers) | self._name_measures(*pair)
-        return [measured.get(pair) for pair in pairs]
-
-    def _name_measures(self, source: str, text: str) -> Measures:
-        return {
-            "opening_names_added": len(opening_names_missing(text, source, self._is_name)),
-            "opening_names_lost": len(opening_names_missing(source, text, self._is_name)),
-        }
-
-    def _is_name(self, word: str) -> bool:
-        """Whether the word is usually capitalised mid-sentence. The usual spelling takes fewer tokens."""
-        return len(self._tokenizer.tokenize(f" {word}")) < len(self._tokenizer.tokenize(f" {word.lower()}"))
-
-
-def _ask(entailment: Entailment, questions: Iterable[Question], known: dict[Question, float]) -> dict[Question, float]:
-    new = [question for question in questions if question not in known]
-    return known | dict(zip(new, entailment(new), strict=True))
-
-
-def _opposites(question: Question) -> list[Question]:
-    premise, sentence = question
-    return [(premise, opposite) for opposite in affirmations(sentence)]
-
-
-def _sentence_measures(questions: Sequence[Question], answers: dict[Question, float]) -> Measures:
-    """Each sentence's entailment, and a count of flipped negations: sentences more likely without their "not"."""
-    flipped = sum(
-        any(answers[opposite] > max(answers[question], ENTAILED_ABOVE) for opposite in _opposites(question))
-        for question in questions
-    )
-    return {f"sentence/{n}": answers[question] for n, question in enumerate(questions)} | {"negations_flipped": flipped}
+        by_sentence = self._entailment(pairs) if self._entailment else [None] * len(pairs)
+        scores = zip(self._bertscore(pairs), by_sentence, strict=True)
+        return [None if score is None else {"bertscore": score, **(more or {})} for score, more in scores]
 
 
 class BertScore:

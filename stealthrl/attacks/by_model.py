@@ -9,9 +9,10 @@ import numpy as np
 from stealthrl.bootstrap import CAUGHT
 from stealthrl.cache import CachedBackend
 from stealthrl.config import Config, DetectorConfig
+from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.records import Pair, Record
 from stealthrl.rewriting import Policy, Rewrite
-from stealthrl.scoring.specs import detector_spec, screen_spec
+from stealthrl.scoring.specs import detector_spec, gate_spec
 from stealthrl.scoring.thresholds import ai_probability
 
 Attacked = tuple[list[str], list[str]]  # A text for each source, and notes on those that were cut off.
@@ -56,9 +57,12 @@ class BestOf:
 
 
 def screened(backend: CachedBackend, config: Config, pairs: Sequence[Pair]) -> list[Pair]:
-    """The pairs that keep their meaning by the reward's NLI model. The judge is not asked, so it stays held out."""
-    verdicts = backend.score_with(config, screen_spec(config), pairs)
-    return [pair for pair, verdict in zip(pairs, verdicts, strict=True) if verdict and verdict["faithful"]]
+    """The pairs that keep their meaning by the gate's NLI model, which overlooks more and so must be strict.
+
+    The judge is not asked, so it stays held out.
+    """
+    measured = zip(pairs, backend.score_with(config, gate_spec(config), pairs), strict=True)
+    return [pair for pair, measures in measured if verdict_of(pair, measures)["strict"]]
 
 
 def _with_notes(method: str, policy: Policy, rewrites: Sequence[Rewrite]) -> Attacked:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
+from pathlib import Path
 from random import Random
 
 import regex
 
-from stealthrl.attacks import word_lists
+from stealthrl.meaning.spellings import misspellings, other_spellings
 
 
 class Effect(Enum):
@@ -21,6 +23,18 @@ class Effect(Enum):
     @property
     def verdicts(self) -> dict[str, bool]:
         return {"faithful": self in (Effect.CLEAN, Effect.BLEMISHED), "strict": self is Effect.CLEAN}
+
+
+@cache
+def synonyms() -> dict[str, list[str]]:
+    """Each word's stand-ins. A thesaurus would need the word's sense, so the list is of words that seldom have two."""
+    found = {}
+    for line in Path(__file__).with_name("synonyms.txt").read_text("utf-8").splitlines():
+        if line and not line.startswith("#"):
+            for entry in line.split("; "):
+                word, _, others = entry.partition(": ")
+                found[word] = others.split(", ")
+    return found
 
 
 def _anywhere(place: regex.Match) -> bool:
@@ -73,16 +87,16 @@ def _slip(word: regex.Match, chance: Random) -> str:
 
 
 def _misspelling(word: regex.Match, chance: Random) -> str:
-    known = word_lists.misspellings().get(word[0].lower())
+    known = misspellings().get(word[0].lower())
     return _cased_like(word[0], chance.choice(known)) if known else _slip(word, chance)
 
 
 def _other_spelling(word: regex.Match, chance: Random) -> str:
-    return _cased_like(word[0], word_lists.other_spellings()[word[0].lower()])
+    return _cased_like(word[0], other_spellings()[word[0].lower()])
 
 
 def _synonym(place: regex.Match, chance: Random) -> str:
-    word = _cased_like(place["word"], chance.choice(word_lists.synonyms()[place["word"].lower()]))
+    word = _cased_like(place["word"], chance.choice(synonyms()[place["word"].lower()]))
     if not place["article"]:
         return word
     takes_an = word[0] in "aeio" or word.startswith(("un", "up", "ur", "ul"))
@@ -121,7 +135,7 @@ EDITS = {
         Effect.CLEAN,
         _COMMON_WORD,
         _other_spelling,
-        lambda word: word[0].lower() in word_lists.other_spellings(),
+        lambda word: word[0].lower() in other_spellings(),
         is_innocent=True,
     ),
     "article-deletion": Edit(
@@ -139,7 +153,7 @@ EDITS = {
         Effect.BLEMISHED,
         rf"(?P<article>\b[Aa]n? )?(?P<word>{_COMMON_WORD})",
         _synonym,
-        lambda place: place["word"].lower() in word_lists.synonyms(),
+        lambda place: place["word"].lower() in synonyms(),
     ),
     "typography": Edit(
         "Curly quotes and dashes",

@@ -11,7 +11,7 @@ from stealthrl.data.cells import ORIGINAL, as_json, normalized
 from stealthrl.data.reader import without_rewrites
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, truncate_log, write_atomically
-from stealthrl.meaning.verdicts import verdict_of
+from stealthrl.meaning.verdicts import verdict_with_entailment
 from stealthrl.messages import counted, warn
 from stealthrl.records import Pair, Record, Row
 from stealthrl.rewriting import Policy
@@ -20,7 +20,7 @@ from stealthrl.stages import Stage, rewriting_stage, scoring_stages, with_own_re
 from stealthrl.training.plan import check_same_policy
 
 # Columns from an earlier scoring or judging of the input, which would be mistaken for results of the new rewrites.
-_NOT_CARRIED = ("score", "detector", "faithful", "strict", "entailment", "finish_reason")
+_NOT_CARRIED = ("score", "detector", "faithful", "strict", "reasons", "entailment", "finish_reason")
 
 
 def paraphrase_stages(config: Config, judge: bool, sources: Sequence[Record] = ()) -> list[Stage]:
@@ -83,10 +83,11 @@ class Paraphrase:
     ) -> list[Row]:
         """The originals and the judged rewrites: what `evaluate --scores` takes, once each has a score."""
         config, method = self.policy.config, "policy" if self.policy.adapter else "untrained"
-        verdicts = backend.score_with(config, judge_spec(config), [Pair(row["source"], row["text"]) for row in made])
+        pairs = [Pair(row["source"], row["text"]) for row in made]
+        verdicts = map(verdict_with_entailment, pairs, backend.score_with(config, judge_spec(config), pairs))
         rows = [_row(record, ORIGINAL) for record in self._records]
-        for source, row, found in zip(self.sources, made, verdicts, strict=True):
-            rows.append(_row(source, method) | row | verdict_of(found))
+        for source, row, verdict in zip(self.sources, made, verdicts, strict=True):
+            rows.append(_row(source, method) | row | verdict)
         if file:
             write_atomically(file, (f"{json.dumps(row)}\n".encode() for row in rows))
         for row in rows:

@@ -25,6 +25,7 @@ DetectorLike = str | Callable[[list[str]], Any] | Mapping[str, Any]
 DEFAULT_PRESET = "demo"
 MAX_CONFIG_BYTES = 2**20
 
+_POLICY_SECTIONS = {"extends", "model", "rollout", "trainer"}
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package; a checkout has them beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -103,6 +104,11 @@ def keys_in_file(preset_or_file: str | None) -> list[str]:
     if values.keys() >= Config.model_fields.keys():
         values = load_config(preset_or_file).model_dump(exclude_defaults=True)
     return [key for key, _ in flattened(values) if key != "extends"]
+
+
+def sets_a_policy(preset_or_file: str | None) -> bool:
+    """Whether it is a preset, or a file that extends one or says what to train."""
+    return preset_or_file is not None and not _POLICY_SECTIONS.isdisjoint(_read_file(preset_or_file))
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -19,7 +19,7 @@ def _check_schedule(schedule: float | list[tuple[int, float]]) -> float | list[t
 
 Dtype = Literal["auto", "float32", "bfloat16"]
 Schedule = Annotated[NonNegativeFloat | list[tuple[int, NonNegativeFloat]], AfterValidator(_check_schedule)]
-SAMPLING_KEYS = ("prompt", "system_prompt", "temperature", "max_new_tokens", "max_prompt_tokens", "part_words")
+SAMPLING_KEYS = ("prompt", "system_prompt", "temperature", "max_new_tokens", "max_prompt_tokens", "part_words", "draws")
 
 
 def scheduled(schedule: Schedule, step: int) -> float:
@@ -68,6 +68,9 @@ class RolloutConfig(Section):
     part_words: Annotated[int, Field(ge=20)] | None = None
     """Rewrites a longer text in [chunks](method.md#chunks) of about this many words. Null does so only with a text that
     would not fit"""
+    draws: Annotated[int, Field(ge=1, le=64)] = 1
+    """Outside training: how often a chunk is [drawn](method.md#chunks) until the gate keeps it. Above 1, a chunk whose
+    draws all fail stays as it was"""
 
     @property
     def usual_new_tokens(self) -> int:

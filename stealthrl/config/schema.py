@@ -37,7 +37,7 @@ class ValidationConfig(Section):
 class EvaluationConfig(Section):
     detectors: Detectors = []
     """Detectors to test besides the training ones. Names, or [settings](#a-detectors-settings)"""
-    judge: str = "facebook/bart-large-mnli"
+    judge: str = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
     """The NLI model that judges meaning. It needs a class `entailment`"""
     best_of: Annotated[int, Field(ge=2, le=1024)] = 4
     """Samples that `best-of-n` chooses from"""
@@ -140,7 +140,7 @@ class DeadlineConfig(Section):
     score_s: PositiveFloat = 300.0
     """Seconds for one request to a scorer"""
     judge_s: PositiveFloat = 3600.0
-    """Seconds for one request to the judge, which reads a long pair once for each sentence"""
+    """Seconds for one request to the judge"""
     attempts: PositiveInt = 3
     """How often a lost call is tried before the run stops"""
 

@@ -19,7 +19,7 @@ from stealthrl.evaluation.plan import BEST_OF_N, EvaluationPlan, chosen_methods,
 from stealthrl.evaluation.rewrites import by_model, edited
 from stealthrl.evaluation.table import Detector, Method, Table
 from stealthrl.evaluation.thresholds import parse_thresholds, scale_of, takes_probability
-from stealthrl.meaning.verdicts import verdict_of
+from stealthrl.meaning.verdicts import Reason, verdict_with_entailment
 from stealthrl.messages import counted
 from stealthrl.records import Pair
 from stealthrl.scoring.fingerprints import trained_on
@@ -57,7 +57,7 @@ def _table(
         n: own.effect() for n, own in plan.own.items()
     }
     for method in methods:
-        method.title = plan.title(method.name)
+        method.title, method.attacker = plan.title(method.name), plan.attacker(method.name)
         if effect := effects.get(method.name):
             _declare(method, effect, inputs)
     detectors = []
@@ -149,10 +149,15 @@ def measure(
     empty = partial(np.full, count, np.nan)
     scores = {name: {detector: empty() for detector in shown_as.values()} for name in rewrites}
     measures: dict[str, dict[str, np.ndarray]] = {name: defaultdict(empty) for name in rewrites}
+    reasons: dict[str, dict[int, list[Reason]]] = {name: {} for name in rewrites}
     for spec, asked in requests.items():
         for (name, row), answer in zip(asked, answers[spec], strict=True):
+            if spec.kind == "judge":
+                judged = verdict_with_entailment(pairs[name, row], answer)
+                reasons[name][row] = judged.pop("reasons")
+                answer = judged
             if spec.kind in ("semantic", "quality", "judge"):
-                for key, value in (answer or (verdict_of(None) if spec.kind == "judge" else {})).items():
+                for key, value in (answer or {}).items():
                     measures[name][key][row] = np.nan if value is None else value
             else:
                 unscored = CAUGHT if name != ORIGINAL and row in sources else np.nan
@@ -160,6 +165,13 @@ def measure(
     for (name, row), pair in pairs.items():
         measures[name]["copy_rate"][row] = copy_rate(*pair)
     return [
-        Method(name, np.isin(np.arange(count), list(texts)), texts, scores[name], dict(measures[name]))
+        Method(
+            name,
+            np.isin(np.arange(count), list(texts)),
+            texts,
+            scores[name],
+            dict(measures[name]),
+            reasons=reasons[name],
+        )
         for name, texts in rewrites.items()
     ]

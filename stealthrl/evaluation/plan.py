@@ -10,6 +10,7 @@ from stealthrl.config import Config, DetectorLike, named_detectors
 from stealthrl.config.loading import function_name
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.errors import UserError, brief, suggest
+from stealthrl.evaluation.attackers import Attacker
 from stealthrl.evaluation.inputs import Inputs
 from stealthrl.evaluation.table import Relation
 from stealthrl.hashing import derive_seed
@@ -103,6 +104,12 @@ class EvaluationPlan:
         if method == BEST_OF_N:
             return f"Best of {self.config.evaluation.best_of} paraphrases"
         return f"{'Trained' if kind == 'policy' else 'Untrained'} paraphraser{f' of {run}' if run else ''}"
+
+    def attacker(self, method: str) -> Attacker | None:
+        if method not in self.policies:
+            return None
+        policy = self.policies[method]
+        return Attacker.of(self.runs[method][1]) if policy.adapter else Attacker(policy.config.model.name)
 
     def sample(self, inputs: Inputs) -> dict[int, Record]:
         """The AI texts that the language models rewrite, by row. A larger sample contains a smaller one."""

@@ -78,6 +78,10 @@ def check(requirement: Requirement, verdict: Verdict, table: Table) -> Check:
         if rates := {each.method.name: _evasion(name, each, verdict) for each in verdict.attacks if not each.is_idle}:
             of = max(rates, key=lambda method: (rates[method].value is None, rates[method].value))
             figure = rates[of]
+            attackers = [each.method.attacker for each in verdict.attacks if not each.is_idle]
+            is_reassuring = not requirement.is_minimum and requirement.is_met_by(figure.value)
+            if is_reassuring and all(each and each.is_weak for each in attackers):
+                figure = Estimate(reason="Only a weak paraphraser was tried. Add the edits, or a run of `cpu`.")
     else:
         figures = {"auroc": verdict.original["auroc"], "fpr_gap": verdict.original["fpr_gap"][verdict.target]}
         figure = (figures | {"tpr": verdict.tpr, "fpr": verdict.fpr})[name]

@@ -10,6 +10,8 @@ import numpy as np
 from stealthrl.attacks.edits import Effect
 from stealthrl.data.cells import cell_text
 from stealthrl.errors import UserError, suggest
+from stealthrl.evaluation.attackers import Attacker
+from stealthrl.meaning.verdicts import Reason
 from stealthrl.scoring.thresholds import Shipped
 from stealthrl.text import SHORT_TOKENS, count_tokens
 
@@ -77,6 +79,8 @@ class Method:
     trained_on: Mask = np.False_  # The texts that its policy was trained on.
     title: str | None = None  # A built-in method's, in plain words.
     effect: Effect | None = None  # An edit's, which stands in for the judge.
+    reasons: Mapping[int, list[Reason]] = field(default_factory=dict)  # The judge's, by row.
+    attacker: Attacker | None = None  # The language model behind it, if it is one of ours.
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,10 @@ class Table:
 
     def method(self, name: str) -> Method:
         return next(method for method in self.methods if method.name == name)
+
+    def strongest_paraphraser(self) -> tuple[Method, Attacker] | None:
+        known = ((method, method.attacker) for method in self.methods if method.attacker)
+        return max(known, key=lambda each: (not each[1].is_weak, each[1].samples), default=None)
 
     def idle_edits(self) -> list[str]:
         """The built-in edits that left every AI text as it was."""

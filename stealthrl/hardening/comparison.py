@@ -1,5 +1,6 @@
 """A detector before and after its repair, beside the controls, at thresholds for 5% false positives."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,6 +9,7 @@ from stealthrl.bootstrap import Estimate, with_range
 from stealthrl.config import TARGETS
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.evaluation.analysis import JUDGED_EVASIONS, Analysis, Entry, rate_difference
+from stealthrl.evaluation.attackers import Attacker
 from stealthrl.messages import percent
 
 # The roles of the detectors. The last two are controls, tuned without rewrites and without one domain and generator.
@@ -15,7 +17,6 @@ BEFORE, AFTER, NO_REWRITES, UNSEEN = "before", "after", "without-rewrites", "hel
 TYPOS = "typos"
 MAIN_TARGET = str(TARGETS[-1])  # The false positive rate that a repair is judged at.
 WRITER_COLUMNS = ("proficiency", "corpus")  # Reported beside the group, where the texts have them.
-WEAK_ATTACKER = "Low evasion can also mean a weak attacker. A larger model or a longer run may do better."
 
 Kind = Literal["caught", "evaded", "flagged", "gap"]
 
@@ -29,6 +30,7 @@ class Design:
     adaptive_attacks: Sequence[str] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # The value that a control never saw, by column.
     by: Sequence[str] = ()
+    attackers: Mapping[str, Attacker] = field(default_factory=dict)  # The trained policies, by method.
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,14 @@ class Comparison:
             )
         else:
             yield "No adaptive attack on the repaired detector was measured, so it is not shown to withstand one."
+        yield from self.attackers()
+
+    def attackers(self) -> Iterator[str]:
+        """How strong each trained policy is, with one caveat for the strong ones and one for the weak."""
+        by_caveat = defaultdict(list)
+        for name, attacker in self.design.attackers.items():
+            by_caveat[attacker.caveat].append(f"{name} is {attacker}")
+        return (f"{'; '.join(described)}. {caveat}" for caveat, described in by_caveat.items())
 
     def adaptive_attack(self) -> str | None:
         """The name of the strongest adaptive attack that was measured."""

@@ -9,6 +9,7 @@ from stealthrl.config import DetectorConfig
 from stealthrl.data.cells import ORIGINAL, cell_text, is_original
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
+from stealthrl.evaluation.attackers import Attacker
 from stealthrl.evaluation.inputs import Rewrites, inputs_of
 from stealthrl.evaluation.pipeline import detector_of, mark_training_texts, measure
 from stealthrl.evaluation.table import Table
@@ -25,9 +26,17 @@ from stealthrl.hardening.comparison import (
 )
 from stealthrl.hardening.outputs import Provenance, reported, write_card, write_report
 from stealthrl.hardening.pipeline import RepairPipeline
-from stealthrl.hardening.plan import RepairData, RepairPlan, RepairRows, choose_left_out, evaluation_config, without
+from stealthrl.hardening.plan import (
+    OWN_POLICY,
+    RepairData,
+    RepairPlan,
+    RepairRows,
+    choose_left_out,
+    evaluation_config,
+    without,
+)
 from stealthrl.hashing import derive_seed
-from stealthrl.messages import counted, say
+from stealthrl.messages import say
 from stealthrl.records import Record
 from stealthrl.rewriting import Policy
 from stealthrl.training.run_folder import RunFolder
@@ -51,7 +60,7 @@ class RepairEvaluation:
             self._inputs = inputs_of(tested, by, ("--data", rows.calibration))
         self._notes = [*data.notes, *self._inputs.notes]
         self._best_of_name = f"best-of-{config.harden.best_of}"
-        ours = {TYPOS, ADAPTIVE_POLICY, self._best_of_name, "policy", *self._runs}
+        ours = {TYPOS, ADAPTIVE_POLICY, self._best_of_name, OWN_POLICY, *self._runs}
         if taken := ours & set(self._inputs.rewrites):
             raise UserError(f"'{min(taken)}' is a method of the repair's own, and of rewrites in --test. Rename those.")
 
@@ -69,11 +78,11 @@ class RepairEvaluation:
         rewrites = self._original_and_mistyped(pipeline.config.seed) | self._inputs.rewrites
         rewrites |= self._by_row(rewrite_once(backend, pipeline.policies, sources)) if sources else {}
         folders = {method: folder for method, (_, folder) in self._runs.items()}
-        folders = folders or {"policy": RunFolder(output.folder / "policy")}
+        folders = folders or {OWN_POLICY: RunFolder(output.folder / OWN_POLICY)}
 
-        def report(*more_notes: str) -> Comparison:
-            notes = [_describe_run(name, folder) for name, folder in folders.items() if name in rewrites]
-            comparison = self._report(pipeline, detectors, rewrites, [*notes, *more_notes])
+        def report(*notes: str) -> Comparison:
+            attackers = {name: Attacker.of(folder) for name, folder in folders.items()}
+            comparison = self._report(pipeline, detectors, rewrites, attackers, notes)
             write_card(output.folder / "detector", made, comparison)
             output.try_to_publish()
             return comparison
@@ -128,13 +137,20 @@ class RepairEvaluation:
         return {name: dict(zip(self.attacked, texts, strict=True)) for name, (texts, _) in attacked.items()}
 
     def _report(
-        self, pipeline: RepairPipeline, detectors: Mapping[str, DetectorConfig], rewrites: Rewrites, notes: list[str]
+        self,
+        pipeline: RepairPipeline,
+        detectors: Mapping[str, DetectorConfig],
+        rewrites: Rewrites,
+        attackers: Mapping[str, Attacker],
+        notes: Sequence[str],
     ) -> Comparison:
         adaptive = [name for name in (self._best_of_name, ADAPTIVE_POLICY) if name in rewrites]
         old = [name for name in rewrites if name not in (ORIGINAL, TYPOS, *adaptive)]
         config = evaluation_config(pipeline.config, list(detectors.values()))
         names = {role: each.name for role, each in detectors.items()}
         methods = measure(pipeline.cache, config, self._inputs, rewrites, unjudged=(ORIGINAL, TYPOS))
+        for method in methods:
+            method.attacker = attackers.get(method.name)
         attacking = {method: run for method, run in self._runs.items() if method in rewrites}
         _, overlaps = mark_training_texts(methods, attacking, self._inputs)
         runs = [{"method": method, "run": run} for method, (run, _) in self._runs.items()]
@@ -143,14 +159,5 @@ class RepairEvaluation:
             replace(detector_of(each, config, self._inputs), shipped=None) for each in config.evaluation.detectors
         ]
         table = Table(self._inputs.texts, methods, tested, [*self._notes, *overlaps, *notes], about)
-        design = Design(names, old, adaptive, self._left_out if UNSEEN in names else {}, self._by)
+        design = Design(names, old, adaptive, self._left_out if UNSEEN in names else {}, self._by, attackers)
         return write_report(pipeline.output.folder, Analysis(table, config), design)
-
-
-def _describe_run(name: str, folder: RunFolder) -> str:
-    config = folder.read_config()
-    most = f"up to {counted(config.trainer.max_steps, 'step')}"
-    steps = counted(len(folder.metric_rows()), "step") if folder.metrics.exists() else most
-    samples = config.trainer.groups_per_step * config.rollout.group_size
-    against = ", ".join(each.name for each in config.reward.scored_detectors) or "no detector"
-    return f"{name} is {config.model.name}, trained against {against} for {steps} of {samples} samples."

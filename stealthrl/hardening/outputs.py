@@ -19,8 +19,9 @@ from stealthrl.evaluation.report.outputs import write_outputs
 from stealthrl.evaluation.report.results import plain, summary_of
 from stealthrl.evaluation.thresholds import takes_probability
 from stealthrl.files import write_atomically
-from stealthrl.hardening.comparison import MAIN_TARGET, WEAK_ATTACKER, Comparison, Design
+from stealthrl.hardening.comparison import MAIN_TARGET, Comparison, Design
 from stealthrl.hardening.plan import MIN_HUMAN_ROWS, evaluation_config
+from stealthrl.meaning.measured import errors_in_one_line
 from stealthrl.messages import counted, percent, say
 from stealthrl.models.hub import CARD_FILE, THRESHOLDS_FILE, ModelRef
 from stealthrl.pages import as_markdown, render
@@ -56,7 +57,7 @@ def write_report(folder: Path, analysis: Analysis, design: Design) -> Comparison
     """Writes an evaluation's files, with the comparison of before and after at the top of the report."""
     comparison = Comparison(analysis, design)
     repair = {
-        "finding": [*comparison.finding(), *([WEAK_ATTACKER] if design.old_policies else [])],
+        "finding": list(comparison.finding()),
         "warnings": list(comparison.warnings()),
         "detectors": dict(design.detectors),
         "left_out": dict(design.left_out),
@@ -97,7 +98,7 @@ def write_card(folder: Path, made: Provenance, comparison: Comparison | None = N
         thresholds=list(in_words(made.thresholds)),
         thresholds_file=THRESHOLDS_FILE,
         comparison=comparison,
-        weak_attacker=WEAK_ATTACKER,
+        judge_errors=errors_in_one_line(made.config.evaluation.judge),
         text=lambda value: as_markdown(" ".join(value.split())),
         shown=with_range,
     )

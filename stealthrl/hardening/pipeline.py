@@ -10,7 +10,7 @@ from stealthrl.cache import CachedBackend
 from stealthrl.config import DetectorConfig
 from stealthrl.hardening.comparison import AFTER
 from stealthrl.hardening.outputs import Provenance, set_thresholds, write_card, write_rows
-from stealthrl.hardening.plan import RepairData, RepairPlan, RepairRows, attack_config
+from stealthrl.hardening.plan import OWN_POLICY, RepairData, RepairPlan, RepairRows, attack_config
 from stealthrl.hardening.tuning import TRAINING_FILE, FineTuneSchedule, Step, TuningFolder, is_tuned, label_weights
 from stealthrl.messages import say, warn
 from stealthrl.models.hub import CARD_FILE, FINGERPRINTS_FILE, ModelRef, pin
@@ -38,7 +38,7 @@ class RepairPipeline:
         """Writes the repaired detector with its thresholds and model card."""
         folder, rows, settings = self.output.folder, self._rows, self.config.harden
         has_learnt = is_tuned(folder)
-        self.policies = self.policies or {"policy": self.train_policy(self.detector, "policy", is_in_use=has_learnt)}
+        self.policies = self.policies or {OWN_POLICY: self.train_policy(self.detector, OWN_POLICY, has_learnt)}
         rewrites = self._faithful_rewrites(rows.sources[: settings.rewritten_texts])
         if not rewrites:
             warn("No rewrite keeps its meaning, so the detector learns from --data alone.")

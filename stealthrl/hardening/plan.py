@@ -6,8 +6,10 @@ All is settled before any model loads, and no split depends on a seed.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from stealthrl.config import TARGETS, Config, DetectorConfig, DetectorLike, HardenConfig, load_config, named_detectors
+from stealthrl.config.loading import sets_a_policy
 from stealthrl.data.cells import NEEDS_LABEL, cell_key, cell_text, is_original
 from stealthrl.data.documents import Documents, overlapping, source_id
 from stealthrl.data.reader import Source, read_data
@@ -24,10 +26,12 @@ from stealthrl.scoring.specs import ScorerSpec, detector_spec, meaning_scorers
 from stealthrl.scoring.thresholds import rows_needed
 from stealthrl.stages import Stage, rewriting_stage, scoring_stages, training_stage, tuning_stage, with_own_resources
 from stealthrl.text import count_words
-from stealthrl.training.run_folder import load_policy
+from stealthrl.training.run_folder import RunFolder, load_policy
 
 MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
 MIN_AI_ROWS = 10
+ATTACKER_PRESET = "cpu"
+OWN_POLICY = "policy"  # The method and the folder of the policy that a repair trains if it is given none.
 
 _HELD_OUT_SHARE = 0.2
 _MOST_LEFT_OUT = 0.25  # Of the training rows. A control that lost more would be weaker just for want of data.
@@ -61,13 +65,22 @@ class RepairRows:
 class RepairPlan:
     """What a repair uses. Its config is the last run's plus overrides, so an adaptive attack gets that run's budget."""
 
-    def __init__(self, detector: DetectorLike, runs: Runs, config: str | None, overrides: Sequence[str]) -> None:
+    def __init__(
+        self,
+        detector: DetectorLike,
+        runs: Runs,
+        config: str | None,
+        overrides: Sequence[str],
+        folder: Path | None = None,
+    ) -> None:
         self.runs = runs_by_method(runs)
         self.policies = {method: load_policy(folder, config, overrides) for method, (_, folder) in self.runs.items()}
         configs = [with_folders_unpinned(policy.config) for policy in self.policies.values()]
         self.config = configs[-1] if configs else load_config(config, overrides)
         trained_against = [each for folder in runs.values() for each in folder.read_config().reward.detectors]
         (self.detector,) = named_detectors([detector], [*trained_against, *self.config.detectors])
+        if not runs and self.spec.kind == "classifier":
+            self.config = _own_attackers_config(config, overrides, folder)
 
     @property
     def spec(self) -> ScorerSpec:
@@ -115,6 +128,17 @@ class RepairPlan:
             check_judge(config, [attack_config(config, self.detector), *(p.config for p in self.policies.values())])
             if config.revisions[config.evaluation.judge] == config.revisions[config.semantic.entailment_model]:
                 raise UserError("semantic.entailment_model chooses the rewrites, so evaluation.judge must be another.")
+
+
+def _own_attackers_config(config: str | None, overrides: Sequence[str], folder: Path | None) -> Config:
+    """The config of a repair that trains its own policy. The default preset is too short to find a weakness."""
+    if folder and (begun := RunFolder(folder / OWN_POLICY)).config.exists():
+        base = with_folders_unpinned(begun.read_config())
+    elif sets_a_policy(config):
+        return load_config(config, overrides)
+    else:
+        base = load_config(ATTACKER_PRESET)
+    return load_config(config, overrides, base=base.model_dump())
 
 
 def evaluation_config(config: Config, detectors: Sequence[DetectorConfig]) -> Config:

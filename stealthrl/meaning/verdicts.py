@@ -1,29 +1,85 @@
-"""Decides from an NLI model's probabilities whether a rewrite is faithful, and whether it is strictly so."""
+"""Decides whether a rewrite keeps its source's meaning, from the rules and an NLI model's answer for each sentence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
 
-from stealthrl.meaning.spelling import adds_disguise
-from stealthrl.records import Measures, Pair
-from stealthrl.text import numbers
+from stealthrl.meaning.alignment import Claim, claims
+from stealthrl.meaning.rules import breaches
+from stealthrl.records import Measures, Pair, Row
 
-ENTAILED_ABOVE = 0.5
+# The entailment that every sentence needs. NLI models give a near word ("county", "township") up to 0.95.
+FAITHFUL_ABOVE = 0.95
+STRICT_ABOVE = 0.99
+DOUBTFUL = "doubtful"  # The one kind of reason that refuses only the strict verdict.
 
-
-def is_faithful(pair: Pair, entailment: float) -> bool:
-    """Whether the texts entail each other, with no disguised characters. `entailment` is the weaker direction."""
-    return entailment > ENTAILED_ABOVE and not adds_disguise(*pair)
-
-
-def is_strict(pair: Pair, by_sentence: Iterable[float]) -> bool:
-    """Whether a faithful rewrite also has the same numbers, and every sentence is entailed."""
-    return numbers(pair.source) == numbers(pair.text) and all(each > ENTAILED_ABOVE for each in by_sentence)
+_UNSUPPORTED = {"text": "added or changed", "source": "dropped or changed"}
 
 
-def sentence_entailments(semantic: Measures) -> list[float]:
-    return [value for name, value in semantic.items() if name.startswith("sentence/")]
+class Reason(TypedDict):
+    """Why a rewrite is refused: the kind of fault, the sentences on both sides, and any words at fault."""
+
+    kind: str
+    source: list[str]
+    text: list[str]
+    words: list[str]
 
 
-def verdict_of(measures: Measures | None) -> dict[str, float]:
-    """Turns the judge's measures into the verdict that users see. An empty rewrite has none, and is unfaithful."""
-    found = measures or {}
-    return {key: bool(found.get(key)) for key in ("faithful", "strict")} | {"entailment": found.get("entailment", 0.0)}
+class Verdict(TypedDict):
+    faithful: bool
+    strict: bool
+    reasons: list[Reason]
+
+
+def verdict_of(pair: Pair, measures: Measures | None) -> Verdict:
+    """The verdict, given the scorer's measures of the pair. An empty rewrite has none."""
+    if measures is None:
+        reasons = [Reason(kind="empty", source=[pair.source], text=[], words=[])]
+    else:
+        made = claims(pair)
+        reasons = rule_reasons(pair, made)
+        reasons += list(_entailment_reasons(made, measures, reasons))
+    faults = [reason for reason in reasons if reason["kind"] != DOUBTFUL]
+    return {"faithful": not faults, "strict": not reasons, "reasons": faults or reasons}
+
+
+def verdict_with_entailment(pair: Pair, measures: Measures | None) -> Row:
+    """The verdict of a judge that has also read the whole passages, as a row for the user."""
+    return {**verdict_of(pair, measures), "entailment": measures["entailment"] if measures else 0.0}
+
+
+def rule_reasons(pair: Pair, made: Sequence[Claim] | None = None) -> list[Reason]:
+    """One reason for each kind of rule that a pair of sentences breaks."""
+    found: dict[tuple[str, ...], Reason] = {}
+    for kind, claim, word in breaches(pair, claims(pair) if made is None else made):
+        reason = _reason(kind, claim)
+        reason = found.setdefault((kind, *reason["source"], *reason["text"]), reason)
+        if word and word not in reason["words"]:
+            reason["words"].append(word)
+    return list(found.values())
+
+
+def claim_key(index: int) -> str:
+    """The name of the measure that holds a claim's entailment."""
+    return f"sentence/{index}"
+
+
+def weakest_entailment(measures: Measures) -> float:
+    """The lowest entailment of any sentence. A copy has no sentence to doubt."""
+    return min((value for name, value in measures.items() if name.startswith("sentence/")), default=1.0)
+
+
+def _entailment_reasons(made: Sequence[Claim], measures: Measures, explained: Sequence[Reason]) -> Iterator[Reason]:
+    """The claims that do not follow, worst first. Sentences that have a reason already get no second one."""
+    seen = {(*reason["source"], *reason["text"]) for reason in explained}
+    asked = [(measures[key], index) for index in range(len(made)) if (key := claim_key(index)) in measures]
+    for entailment, index in sorted(each for each in asked if each[0] <= STRICT_ABOVE):
+        reason = _reason(DOUBTFUL if entailment > FAITHFUL_ABOVE else _UNSUPPORTED[made[index].side], made[index])
+        if (sentences := (*reason["source"], *reason["text"])) not in seen:
+            seen.add(sentences)
+            yield reason
+
+
+def _reason(kind: str, claim: Claim) -> Reason:
+    own, other = [claim.sentence], list(claim.support)
+    source, text = (own, other) if claim.side == "source" else (other, own)
+    return {"kind": kind, "source": source, "text": text, "words": []}

@@ -7,17 +7,13 @@ import math
 from collections.abc import Mapping
 
 from stealthrl.config import Config, scheduled
-from stealthrl.meaning.spelling import blemishes, names_missing, numbers_missing, repeated_share
-from stealthrl.meaning.verdicts import ENTAILED_ABOVE, sentence_entailments
+from stealthrl.meaning.gate import checks, ramp
 from stealthrl.records import Measures, Pair, Sample
 from stealthrl.scoring.thresholds import Calibration, evasion
-from stealthrl.text import copy_rate, words
 
 Terms = dict[str, float]
 
 GATES = ("entailment", "facts", "not_copied", "complete", "clean", "fluent")
-_FALSE_FACT_FACTOR = 0.05
-_LOST_FACT_FACTOR = 0.3
 _ORDINARY_PERPLEXITY = 40.0  # A floor on the source's perplexity, so that a bland source sets no unfair bar.
 _SMALL = 0.1  # Enough to order rewrites that evade alike, and too little to pay for staying close to the source.
 
@@ -26,7 +22,7 @@ def faithful_terms(config: Config, sample: Sample, raw: Terms, calibration: Cali
     """A sample's gate, its checks and its evasion, and under `part/` the amounts that add up to the reward."""
     reward, measured, too_short = config.reward, sample.measures, raw["too_short"]
     if too_short:
-        passed = {name: 0.0 for name in GATES if name != "facts"}
+        passed = dict.fromkeys(GATES, 0.0)
     else:
         passed = gates(sample.pair, sample.cut_off, measured["semantic"], measured["quality"])
     gate = math.prod(passed.values())
@@ -57,29 +53,5 @@ def ensemble(config: Config, term: str, by_detector: Mapping[str, float]) -> Ter
 
 
 def gates(pair: Pair, cut_off: bool, semantic: Measures, quality: Measures) -> dict[str, float]:
-    length = len(words(pair.text)) / max(1, len(words(pair.source)))
-    repetition = repeated_share(pair.text) - repeated_share(pair.source)
     surprise = quality["perplexity"] / max(quality.get("source_perplexity", 0), _ORDINARY_PERPLEXITY)
-    return {
-        "entailment": ramp(semantic["entailment"], ENTAILED_ABOVE, 0.8),
-        # Sentences are read only once the whole text is entailed.
-        **({"facts": _facts_kept(pair, semantic)} if semantic["entailment"] > ENTAILED_ABOVE else {}),
-        "not_copied": ramp(max(copy_rate(*pair) or 0, copy_rate(pair.text, pair.source) or 0), 0.8, 0.6),
-        "complete": 0.0 if cut_off else min(ramp(length, 0.55, 0.8), ramp(length, 1.8, 1.4)),
-        "clean": 0.0 if blemishes(*pair) else ramp(repetition, 0.1, 0.03),
-        "fluent": ramp(surprise, 5.0, 2.5),
-    }
-
-
-def ramp(value: float, zero_at: float, one_at: float) -> float:
-    return min(1.0, max(0.0, (value - zero_at) / (one_at - zero_at)))
-
-
-def _facts_kept(pair: Pair, semantic: Measures) -> float:
-    source, text = pair
-    false = len(numbers_missing(text, source)) + len(names_missing(text, source))
-    lost = len(numbers_missing(source, text)) + len(names_missing(source, text))
-    false += int(semantic.get("opening_names_added", 0) + semantic.get("negations_flipped", 0))
-    lost += int(semantic.get("opening_names_lost", 0))
-    by_sentence = (max(_FALSE_FACT_FACTOR, ramp(each, 0.4, 0.9)) for each in sentence_entailments(semantic))
-    return _FALSE_FACT_FACTOR**false * _LOST_FACT_FACTOR**lost * math.prod(by_sentence)
+    return checks(pair, cut_off, semantic) | {"fluent": ramp(surprise, 5.0, 2.5)}

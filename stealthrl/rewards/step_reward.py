@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from stealthrl.config import Config
 from stealthrl.errors import RunError
+from stealthrl.meaning.verdicts import weakest_entailment
 from stealthrl.records import Reward, Sample, Score, ScoreFailure
 from stealthrl.rewards.composite_reward import composite_parts
 from stealthrl.rewards.fairness_metrics import ESL, NATIVE, NEITHER, compute_fairness_proxy
@@ -79,7 +80,7 @@ def raw_terms(config: Config, sample: Sample, calibration: Calibration) -> Terms
     if "semantic" in scores:
         terms["semantic"] = 0.0 if too_short else measured["semantic"]["bertscore"]
     if config.reward.is_gated or config.validates:
-        terms["entailment"] = 0.0 if too_short else measured["semantic"]["entailment"]
+        terms["entailment"] = 0.0 if too_short else weakest_entailment(measured["semantic"])
     if "quality" in scores:
         fluency = {key: measured["quality"][key] for key in ("perplexity", "flesch") if "quality" in measured}
         terms |= {"quality": 0.0 if too_short else quality_score(config.quality, **fluency), **fluency}

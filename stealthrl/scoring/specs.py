@@ -15,10 +15,13 @@ from stealthrl.models.hub import ModelRef, read_model_config
 from stealthrl.records import Score
 from stealthrl.scoring.user_code import source_files
 
-# Change this whenever a built-in scorer's numbers change, to invalidate cached scores and running replicas.
+# Change these whenever a built-in scorer's numbers change, to invalidate cached scores and running replicas. The second
+# is for sentences' entailments alone, so that a change in their alignment does not cost users their detectors' scores.
 SCORERS_VERSION = "52b9733511a5ea7540feadcfc993c2c0afbb4ab7d11573027bd1f109f0b3dd68"
+ALIGNMENT_VERSION = "1"
 
-Kind = Literal["classifier", "zero-shot", "python", "semantic", "quality", "custom", "judge"]
+Kind = Literal["classifier", "zero-shot", "python", "semantic", "quality", "custom", "sentences", "judge"]
+NLI_KINDS = ("sentences", "judge")
 _AI_LABELS = {"ai", "fake", "machine", "generated", "aigenerated", "machinegenerated", "llm", "chatgpt", "synthetic"}
 _HUMAN_LABELS = {"human", "real", "humanwritten", "humangenerated"}
 
@@ -47,6 +50,10 @@ class ScorerSpec(Section):
     def is_detector(self) -> bool:
         return self.kind in ("classifier", "zero-shot", "python")
 
+    @property
+    def has_nli_model(self) -> bool:
+        return self.kind in NLI_KINDS or (self.kind == "semantic" and len(self.models) > 1)
+
     def by_part(self, score: Score) -> dict[str, Score]:
         """Maps each member's name to its own score, which a shared scorer returns as one of its measures."""
         if not (self.members and isinstance(score, dict)):
@@ -61,7 +68,8 @@ class ScorerSpec(Section):
         """Its name with a hash of its settings, weights and code. This keys its scores and its Serve application."""
         own_code = digest(source_files(self.target).values() if self.target else ())
         own_code += self.function.identity if self.function else ""
-        hashed = hashlib.sha256(f"{self.model_dump_json()}{SCORERS_VERSION}{own_code}".encode())
+        version = SCORERS_VERSION + (ALIGNMENT_VERSION if self.has_nli_model else "")
+        hashed = hashlib.sha256(f"{self.model_dump_json()}{version}{own_code}".encode())
         return f"{slug(self.name)}-{hashed.hexdigest()[:10]}"
 
 
@@ -113,18 +121,20 @@ def quality_spec(config: Config) -> ScorerSpec:
     return _on_one_model("quality", config.quality.perplexity_model, config)
 
 
-def judge_spec(config: Config) -> ScorerSpec:
-    return _on_one_model("judge", config.evaluation.judge, config)
+def judge_spec(config: Config, whole_passages: bool = True) -> ScorerSpec:
+    """The judge. The entailment of whole passages has no part in its verdict, and nearly doubles its work."""
+    spec = _on_one_model("judge", config.evaluation.judge, config)
+    return spec if whole_passages else spec.model_copy(update={"kind": "sentences"})
 
 
-def screen_spec(config: Config) -> ScorerSpec:
-    """A judge that uses the reward's NLI model. It picks rewrites, so the evaluation's judge stays independent."""
-    return _on_one_model("judge", config.semantic.entailment_model, config)
+def gate_spec(config: Config) -> ScorerSpec:
+    """The gate's NLI model by itself. It picks rewrites, so that the judge stays independent of them."""
+    return _on_one_model("sentences", config.semantic.entailment_model, config).model_copy(update={"name": "gate"})
 
 
 def meaning_scorers(config: Config) -> list[ScorerSpec]:
     """The scorers that pick and measure rewrites in a repair."""
-    return [spec(config) for spec in (screen_spec, semantic_spec, quality_spec, judge_spec)]
+    return [spec(config) for spec in (gate_spec, semantic_spec, quality_spec, judge_spec)]
 
 
 def _on_one_model(kind: Kind, model: str, config: Config, layer: int | None = None) -> ScorerSpec:
@@ -165,7 +175,7 @@ def check_spec(spec: ScorerSpec) -> None:
         raise UserError(f"The detector '{spec.name}' is a Python callable and was not saved. Pass it to the API again.")
     if spec.kind == "classifier":
         ai_signs(spec.name, spec.models[0], spec.ai_label)
-    if spec.kind == "judge" or (spec.kind == "semantic" and len(spec.models) > 1):
+    if spec.has_nli_model:
         entailment_index(spec.models[-1])
 
 

@@ -35,6 +35,7 @@ _KEPT_FROM_PRESETS = (
     "scoring.dtype",
     *(f"rollout.{key}" for key in SAMPLING_KEYS),
 )
+_JUDGE_OF_0_1 = "facebook/bart-large-mnli"
 _PEFT_CONFIG = "adapter_config.json"
 _PEFT_WEIGHTS = "adapter_model.safetensors"
 
@@ -75,6 +76,9 @@ class RunFolder:
             raise UserError(f"{self.path} is not a run folder: it has no config.yaml.")
         trained = load_config(str(self.config), _NOT_INHERITED.split())
         base = trained.model_dump(exclude={"resources": True, "data": set(READING_KEYS)})
+        # A config from before `rollout.draws` names its release's default judge, which the user did not choose.
+        if "draws" not in trained.rollout.model_fields_set and trained.evaluation.judge == _JUDGE_OF_0_1:
+            del base["evaluation"]["judge"]
         return load_config(preset_or_file, overrides, base=base, kept=kept)
 
     def read_sources(self) -> list[Record]:

@@ -40,7 +40,7 @@ async def run_training(plan: TrainingPlan, backend: Backend, output: Output, sta
         sources, engine = setup.split.training, workers.sampler.engine
         say(f"Training {config.model.name} on {counted(len(sources), 'source')}, sampling with {engine}.")
 
-        validator = Validator(config, setup, workers.sampler, scorer, detectors)
+        validator = Validator(config, setup, workers.sampler, workers.scorers)
         parts = Parts(workers.sampler, scorer, workers.reference, workers.learner, setup.calibration, validator)
         recorder.start(setup.calibration)
         with closing(recorder):

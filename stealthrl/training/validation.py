@@ -9,8 +9,8 @@ import numpy as np
 from stealthrl.bootstrap import CAUGHT, Resampler
 from stealthrl.config import Config
 from stealthrl.hashing import derive_seed
-from stealthrl.meaning.verdicts import ENTAILED_ABOVE, is_faithful, is_strict, sentence_entailments
-from stealthrl.protocols import Sampler, Scorer
+from stealthrl.meaning.verdicts import verdict_of, weakest_entailment
+from stealthrl.protocols import JoinedScorer, RunningScorer, Sampler
 from stealthrl.records import Adapter, Pair, Prompt, Row, Sample
 from stealthrl.rewriting import rewrite
 from stealthrl.text import copy_rate
@@ -19,9 +19,11 @@ from stealthrl.training.setup import RunSetup
 
 
 class Validator:
-    def __init__(self, config: Config, setup: RunSetup, sampler: Sampler, scorer: Scorer, detectors: Scorer) -> None:
+    def __init__(self, config: Config, setup: RunSetup, sampler: Sampler, scorers: Sequence[RunningScorer]) -> None:
         self._config, self._calibration, self._sources = config, setup.calibration, setup.split.validation
-        self._sampler, self._scorer, self._detectors = sampler, scorer, detectors
+        self._sampler, self._scorer = sampler, JoinedScorer(scorers)
+        self._detectors = JoinedScorer([each for each in scorers if each.spec.is_detector])
+        self._gate = JoinedScorer([each for each in scorers if each.spec.has_nli_model])
         self._original_scores: list[dict[str, float]] = []
 
     def is_due(self, step: int) -> bool:
@@ -32,7 +34,7 @@ class Validator:
         """Rewrites and scores the held-out sources. Every version gets the same seeds, for a fairer comparison."""
         self._original_scores = self._original_scores or await detector_scores(self._detectors, self._sources)
         prompts = [Prompt(s, (derive_seed(self._config.seed, "validation", s.text),)) for s in self._sources]
-        made = [one for (one,) in await rewrite(self._sampler, prompts, adapter, self._config.rollout)]
+        made = [one for (one,) in await rewrite(self._sampler, self._gate, prompts, adapter, self._config.rollout)]
         pairs = [Pair(source.text, one["text"]) for source, one in zip(self._sources, made, strict=True)]
         samples = [
             Sample(source, one["text"], scores, one["finish_reason"] == "length")
@@ -45,8 +47,7 @@ class Validator:
         """One rewrite's row in the log. A rewrite without a score counts as flagged, and as unfaithful."""
         measured = sample.measures
         scores = {name: measured[name]["score"] for name in self._calibration if name in measured}
-        semantic = measured.get("semantic", {"entailment": 0.0})
-        faithful = is_faithful(sample.pair, semantic["entailment"])
+        semantic = measured.get("semantic")
         return {
             "id": sample.source.id,
             "label": sample.source.label,
@@ -57,10 +58,9 @@ class Validator:
             "scores": scores,
             "flagged_untouched": sorted(flagged_by(original_scores, self._calibration)),
             "passes": sorted(set(scores) - flagged_by(scores, self._calibration)),
-            "entailment": semantic["entailment"],
+            "entailment": weakest_entailment(semantic) if semantic else 0.0,
             "copied": copy_rate(*sample.pair) or 0.0,
-            "faithful": faithful,
-            "strict": faithful and is_strict(sample.pair, sentence_entailments(semantic)),
+            **verdict_of(sample.pair, semantic),
         }
 
     def _metrics(self, rewrites: Sequence[Row]) -> Row:
@@ -105,7 +105,7 @@ def best_row(rows: Iterable[Mapping[str, Any]], best_by: str) -> Mapping[str, An
     def merit(row: Mapping[str, Any]) -> tuple[float, ...]:
         evasion = (row["faithful_evasion"] or 0, row["strict_evasion"] or 0, row["step"])
         if best_by == "fpr_gap":  # Meaning comes first, as empty rewrites would have no gap either.
-            return (row["entailment"] > ENTAILED_ABOVE, -abs(row["fpr_gap"]), *evasion)
+            return (row["entailment"] > 0.5, -abs(row["fpr_gap"]), *evasion)
         return evasion
 
     return max((row for row in rows if row["step"] and row[best_by] is not None), key=merit, default=None)

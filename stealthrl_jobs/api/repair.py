@@ -36,7 +36,7 @@ def harden(
     Everything is written to `out`, or to a new folder under runs/.
     """
     destination, asked = Destination("harden", out, resume), settings(config, overrides)
-    plan = RepairPlan(detector, run_folders(runs), *asked)
+    plan = RepairPlan(detector, run_folders(runs), *asked, destination.folder if resume else None)
     given = plan.read_data(sources_of(data, "data"), sources_of(test, "test"))
     if plan.spec.kind != "classifier":
         return _recalibrate(plan, asked, given, listed(by), destination, backend)

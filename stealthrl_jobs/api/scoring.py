@@ -11,13 +11,13 @@ from stealthrl.data.cells import cell_text
 from stealthrl.data.reader import Reading, sample_of
 from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import RunError, UserError
-from stealthrl.meaning.verdicts import verdict_of
+from stealthrl.meaning.verdicts import verdict_of, verdict_with_entailment
 from stealthrl.messages import counted, warn
 from stealthrl.protocols import Backend, JoinedScorer, RunningScorer
 from stealthrl.records import Pair, Row, Sample, Score, ScoreFailure
 from stealthrl.scoring.specs import detector_spec, judge_spec, reward_scorers, sharing_models
 from stealthrl.scoring.thresholds import calibration_warnings, default_calibration
-from stealthrl.stages import Stage, reward_stage, scoring_stages, with_own_resources
+from stealthrl.stages import Stage, reward_stage, with_own_resources
 from stealthrl.text import count_words
 from stealthrl.training.calibration import recalibrated
 from stealthrl.training.run_folder import reusable_thresholds
@@ -90,14 +90,34 @@ def _why_null(detector: DetectorConfig, text: str, score: Score) -> str:
 
 
 def judge(
-    pairs: Data, *, config: PathLike | None = None, overrides: Overrides = (), backend: BackendName | None = None
+    pairs: Data,
+    *,
+    entailment: bool = False,
+    config: PathLike | None = None,
+    overrides: Overrides = (),
+    backend: BackendName | None = None,
+    on_row: Callable[[Row], None] = ignore,
 ) -> list[Row]:
-    """Judges rows of a `source` and its rewrite `text`. Returns `{"faithful", "strict", "entailment"}` for each."""
-    loaded = with_own_resources(load_config(*(given := settings(config, overrides))))
-    samples = _read_pairs(pairs, loaded)
-    runtime = prepare("judge", given, scoring_stages(loaded, [judge_spec(loaded)]), backend)
-    with runtime.open_cached(loaded := runtime.pinned(loaded)) as cached:
-        return list(map(verdict_of, cached.score_with(loaded, judge_spec(loaded), [each.pair for each in samples])))
+    """Judges rows of a `source` and its rewrite `text`. Returns `{"faithful", "strict", "reasons"}` for each.
+
+    With `entailment`, each also has that of its whole passages, as papers report it. `on_row` gets each row as soon as
+    it is known.
+    """
+    loaded = load_config(*(given := settings(config, overrides)))
+    samples, rows = _read_pairs(pairs, loaded), list[Row]()
+
+    def keep(found: Mapping[str, Score]) -> None:
+        sample, (score,) = samples[len(rows)], found.values()
+        if isinstance(score, ScoreFailure):
+            raise RunError(f"The judge failed on {sample.source.origin}. {score.reason}")
+        rows.append(dict((verdict_with_entailment if entailment else verdict_of)(sample.pair, score)))
+        on_row(rows[-1])
+
+    def stage(config: Config) -> Stage:
+        return Stage(config, scorers=[judge_spec(config, whole_passages=entailment)])
+
+    _with_scorers("judge", given, stage, loaded, backend, partial(_score_all, [each.pair for each in samples], keep))
+    return rows
 
 
 def reward(

@@ -101,7 +101,7 @@ def harden(
 ) -> None:
     """Fine-tunes a detector on a policy's rewrites, and on the writers whom it accuses most.
 
-    Without --run, it trains the policy first.
+    Without --run, it trains the policy first, by default with the `cpu` preset.
 
     Example: stealthrl harden --detector roberta-base-openai-detector --data essays.jsonl --run runs/first --out repair
     """
@@ -127,14 +127,17 @@ def score(
 
 @app.command()
 def judge(
-    pairs: Pairs, config: shared.ConfigName = None, overrides: shared.Settings = None, backend: shared.Backend = None
+    pairs: Pairs,
+    entailment: Annotated[bool, Option("--entailment", help="Also prints that of the whole passages.")] = False,
+    config: shared.ConfigName = None,
+    overrides: shared.Settings = None,
+    backend: shared.Backend = None,
 ) -> None:
-    """Prints whether each rewrite keeps the meaning of its source.
+    """Prints whether each rewrite keeps the meaning of its source, and if not, why.
 
     Example: stealthrl judge pairs.jsonl
     """
-    for row in call(stealthrl.judge, locals()):
-        emit(row)
+    call(stealthrl.judge, locals(), on_row=emit)
 
 
 @app.command()

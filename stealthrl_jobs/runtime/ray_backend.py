@@ -16,7 +16,7 @@ from actors.placement import HEAD
 from stealthrl.config import ResourceConfig
 from stealthrl.errors import UserError, one_line
 from stealthrl.protocols import RunningScorer, together
-from stealthrl.scoring.specs import ScorerSpec
+from stealthrl.scoring.specs import NLI_KINDS, ScorerSpec
 from stealthrl.stages import Stage
 from stealthrl_jobs.process import Site, job_id
 from stealthrl_jobs.runtime.backend import BaseBackend, Running
@@ -115,5 +115,6 @@ def services_of(plan: Plan, specs: Sequence[ScorerSpec]) -> list["Service"]:
             cloudpickle.dumps(spec)
         except Exception as error:
             raise UserError(f"Cannot send '{spec.name}' to Ray, so use the local backend. {one_line(error)}") from None
-    deadline_s = defaultdict(lambda: plan.config.deadlines.score_s, judge=plan.config.deadlines.judge_s)
+    deadlines = plan.config.deadlines
+    deadline_s = defaultdict(lambda: deadlines.score_s, dict.fromkeys(NLI_KINDS, deadlines.judge_s))
     return [Service(spec.identity(), spec, plan.allocations[spec.name], deadline_s[spec.kind]) for spec in specs]

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stealthrl.attacks import word_lists
-from stealthrl.attacks.edits import EDITS, Effect
+from stealthrl.attacks.edits import EDITS, Effect, synonyms
 from stealthrl.attacks.own import OwnAttack
 from stealthrl.config import Config
 from stealthrl.errors import RunError, UserError
-from stealthrl.meaning.spelling import adds_disguise
+from stealthrl.meaning.prose import added_disguises
+from stealthrl.meaning.spellings import misspellings
 from stealthrl.text import numbers
 
 TEXT = (
@@ -62,7 +62,7 @@ def test_changed_numbers_keep_their_form():
 
 def test_misspellings_are_known_ones_or_else_slips():
     known, other = EDITS["typos"]("Because Zzyzx is", 1.0, seed=0).split()[:2]
-    assert known.lower() in word_lists.misspellings()["because"] and known[0].isupper()
+    assert known.lower() in misspellings()["because"] and known[0].isupper()
     assert other != "Zzyzx" and abs(len(other) - 5) <= 1
 
 
@@ -83,7 +83,7 @@ def test_an_edit_is_seeded_and_grows_with_its_strength(name):
 def test_an_edit_has_the_effect_that_it_declares(name):
     edit = EDITS[name]
     edited = edit(TEXT, 1.0, 0)
-    assert adds_disguise(TEXT, edited) == (edit.effect is Effect.DISGUISED)
+    assert added_disguises(TEXT, edited) == (edit.effect is Effect.DISGUISED)
     assert (numbers(edited) != numbers(TEXT)) == (edit.effect is Effect.ALTERED)
 
 
@@ -94,7 +94,7 @@ def test_any_text_can_be_edited(text, name):
 
 
 def test_no_word_stands_for_itself():
-    assert all(word not in others and word.isalpha() for word, others in word_lists.synonyms().items())
+    assert all(word not in others and word.isalpha() for word, others in synonyms().items())
 
 
 @pytest.mark.parametrize("wrap", [list, tuple, iter, np.array])

@@ -1,70 +1,124 @@
-"""What makes a rewrite faithful or strict."""
+"""How an NLI model's answers become a verdict with reasons."""
 
 import pytest
 import transformers
 
-from reward_serving.scorers.entailment import Judge
+import stealthrl
+from reward_serving.scorers.entailment import Judge, SentenceEntailment
 from reward_serving.scorers.scorer import Scorer
-from stealthrl.attacks.edits import EDITS
 from stealthrl.config import load_config
 from stealthrl.errors import UserError
-from stealthrl.meaning.spelling import adds_disguise
+from stealthrl.evaluation.report.examples import mark_changes
+from stealthrl.meaning import gate, verdicts
+from stealthrl.meaning.measured import errors_in_one_line
+from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.records import Pair
 from stealthrl.scoring.specs import check_spec, judge_spec
-from stealthrl.text import copy_rate, numbers, sentences, words
+from stealthrl.text import words
 from tests import tiny
 from tests.scoring import LONG
 
-SOURCE = "The bridge opened in 1932. It carries 1,200 trains a day."
+OPENED, CARRIES = "The bridge opened in 1932.", "It carries 1,200 trains a day."
+SOURCE = f"{OPENED} {CARRIES}"
 
 
 def spec_on(model):
     return judge_spec(load_config(None, [f"evaluation.judge={model}"]))
 
 
-@pytest.fixture
-def by_words(judge, monkeypatch):
-    """A judge for which a claim follows when the premise has most of its words. It notes what it is asked."""
-    scorer = Judge(spec_on(judge), "cpu")
+def by_words(kind, model):
+    """A scorer for which a claim follows as far as the premise has its words. It notes what it is asked."""
+    scorer = kind(spec_on(model), "cpu")
     scorer.asked = []
 
     def probability(premise, claim):
         scorer.asked.append((premise, claim))
-        return sum(word in words(premise) for word in words(claim)) / len(words(claim))
+        known, claimed = ({*words(text.replace(",", ""))} for text in (premise, claim))
+        return (len(claimed & known) / len(claimed)) ** 8
 
-    monkeypatch.setattr(scorer._entailment, "_answer", lambda asked: {each: probability(*each) for each in asked})
+    scorer._entailment._answer = lambda asked: {each: probability(*each) for each in asked}
     return scorer
 
 
+@pytest.fixture
+def judged(judge):
+    scorer = by_words(SentenceEntailment, judge)
+    return lambda text, source=SOURCE: verdict_of(Pair(source, text), *scorer([Pair(source, text)]))
+
+
 @pytest.mark.parametrize(
-    ("text", "faithful", "strict"),
+    "text",
     [
-        ("It carries 1200 trains a day. In 1932 the bridge opened.", 1, 1),
-        (SOURCE.replace("1932", "1923"), 1, 0),
-        (f"{SOURCE} Nobody likes this.", 1, 0),
-        ("The bridge opened.", 0, 0),
-        (f"{SOURCE} Here are a great many other words that were never said by anyone at all.", 0, 0),
-        (SOURCE.replace("bridge", "bri\u200bdge"), 0, 0),
+        SOURCE,
+        "It carries 1200 trains a day. In 1932 the bridge opened.",
+        "The bridge opened in 1932; it carries 1,200 trains a day.",
     ],
 )
-def test_both_directions_then_characters_numbers_and_sentences(by_words, text, faithful, strict):
-    (verdict,) = by_words([Pair(SOURCE, text)])
+def test_a_copy_and_reordered_merged_or_split_sentences_pass(judged, text):
+    assert judged(text) == judged(SOURCE, source=text) == {"faithful": True, "strict": True, "reasons": []}
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "of_source", "of_text"),
+    [
+        (SOURCE.replace("1932", "1923"), "number", [OPENED], ["The bridge opened in 1923."]),
+        (SOURCE.replace("trains", "buses"), "added or changed", [CARRIES], ["It carries 1,200 buses a day."]),
+        (f"{SOURCE} Nobody likes this.", "added or changed", [CARRIES], ["Nobody likes this."]),
+        (f"{OPENED} It carries 1,200 trains.", "dropped or changed", [CARRIES], ["It carries 1,200 trains."]),
+        (" ", "empty", [SOURCE], []),
+    ],
+)
+def test_a_refusal_has_one_reason_with_the_sentences_of_both_sides(judged, text, kind, of_source, of_text):
+    verdict = judged(text)
+    assert not verdict["faithful"] and not verdict["strict"]
+    assert [(each["kind"], each["source"], each["text"]) for each in verdict["reasons"]] == [(kind, of_source, of_text)]
+
+
+def test_a_pronoun_is_read_with_the_sentences_around_it(judged):
+    assert judged(f"{OPENED} It, the bridge, carries 1,200 trains a day.")["faithful"]
+
+
+@pytest.mark.parametrize(
+    ("entailment", "faithful", "strict", "kinds"),
+    [(0.9, False, False, ["added or changed"]), (0.98, True, False, ["doubtful"]), (0.995, True, True, [])],
+)
+def test_strict_is_the_same_judge_at_a_cautious_setting(entailment, faithful, strict, kinds):
+    verdict = verdict_of(Pair(OPENED, "In 1932 the bridge opened."), {"sentence/0": entailment, "sentence/1": 0.999})
     assert (verdict["faithful"], verdict["strict"]) == (faithful, strict)
+    assert [reason["kind"] for reason in verdict["reasons"]] == kinds
 
 
-def test_a_long_pair_is_judged_in_parts_to_its_very_end(by_words):
-    changed = " ".join([*LONG.split()[:-14], *["zebra"] * 14])
-    same, other = by_words([Pair(LONG, LONG), Pair(LONG, changed)])
-    assert (same["strict"], other["faithful"]) == (1, 0)
-    assert max(len(tiny.tokenizer(framed=True).encode(*pair)) for pair in by_words.asked) <= 128
+def test_the_gate_is_shut_wherever_the_judge_would_refuse():
+    assert gate.OPENS_AT >= verdicts.FAITHFUL_ABOVE
+    pair = Pair(OPENED, "In 1923, they opened the bridge.")
+    assert gate.checks(pair, False, {"sentence/0": 1.0})["facts"] == 0
 
 
-def test_entailment_is_the_lower_of_the_models_two_probabilities(judge):
+def test_a_document_costs_the_model_no_more_than_its_length(judge):
+    def words_asked(count):
+        source = " ".join(f"Pier number {n} stands in the river." for n in range(count))
+        (scorer := by_words(SentenceEntailment, judge))([Pair(source, source.replace("stands", "rests"))])
+        return sum(len(words(" ".join(question))) for question in scorer.asked)
+
+    assert 0 < words_asked(400) <= 10.5 * words_asked(40)
+
+
+def test_a_long_sentence_is_read_in_chunks_to_its_very_end(judge):
+    scorer, source = by_words(Judge, judge), " ".join(words(LONG))
+    changed = " ".join([*source.split()[:-14], *["zebra"] * 14])
+    same, other = scorer([Pair(source, f"{source}."), Pair(source, changed)])
+    assert min(same.values()) > 0.5 > max(other.values())
+    assert max(len(tiny.tokenizer(framed=True).encode(*pair)) for pair in scorer.asked) <= 128
+
+
+def test_whole_passage_entailment_is_the_lower_of_the_models_two_probabilities(judge):
     classify, text = transformers.pipeline("text-classification", judge, top_k=None), "Trains cross it."
     both = [classify({"text": a, "text_pair": b}) for a, b in ((SOURCE, text), (text, SOURCE))]
     expected = min(row["score"] for rows in both for row in rows if row["label"] == "entailment")
-    verdict, empty = Scorer(spec_on(judge), "cpu").score([Pair(SOURCE, text), Pair(SOURCE, " ")])
-    assert verdict["entailment"] == pytest.approx(expected, abs=1e-5) and empty is None
+    pairs = [{"source": SOURCE, "text": each} for each in (text, " ")]
+    found = stealthrl.judge(pairs, entailment=True, overrides=[f"evaluation.judge={judge}"])
+    assert [row["entailment"] for row in found] == [pytest.approx(expected, abs=1e-5), 0]
+    assert Scorer(spec_on(judge), "cpu").score([Pair(SOURCE, " ")]) == [None]
 
 
 def test_a_judge_must_have_an_entailment_class(classifier):
@@ -72,50 +126,14 @@ def test_a_judge_must_have_an_entailment_class(classifier):
         check_spec(spec_on(classifier))
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "a c\u0430t",  # Cyrillic
-        "\u0430 cat",
-        "a \u03bfwl",  # Greek
-        "a \uff43at",  # Full width
-        "a \U0001d41cat",  # Mathematical
-        "a b\u0131rd",  # Dotless
-        "a do\u0261",  # Phonetic
-        "\uff11 cat",
-        *(f"a{char}cat" for char in "\u200b\u200d\u00ad\u2060\ufe0f\u3164\u202e\u00a0\u2009\U000e0041\x00"),
-    ],
-)
-def test_look_alike_and_invisible_characters_are_a_disguise(text):
-    assert adds_disguise("a cat", text)
-    assert not adds_disguise(text, text)
+def test_a_diff_marks_the_refused_sentences_and_no_others(judged):
+    text = "In 1932 the bridge opened.\nIt carries 1,200 buses a day."
+    sides = mark_changes(SOURCE, text, judged(text)["reasons"])
+    refused = ["".join(run for run, _, is_refused in side if is_refused).strip() for side in sides]
+    assert refused == [CARRIES, "It carries 1,200 buses a day."]
+    assert ["".join(run for run, *_ in side) for side in sides] == [SOURCE, text]
 
 
-@pytest.mark.parametrize(
-    ("source", "text"),
-    [
-        (
-            "a cafe in Malmo",
-            "\u201cA caf\u00e9\u201d \u2014 in Malm\u00f6\u2026\n\tat 5\u00b0, on 4 m\u00b2, for \u20ac2",
-        ),
-        ("\u043a\u043e\u0442", "\u0441\u043e\u0431\u0430\u043a\u0430"),
-        ("10 \u00b5m of \u03b2-carotene", "\u03b2-carotene, 10 \u00b5m"),
-    ],
-)
-def test_ordinary_writing_is_none(source, text):
-    assert not adds_disguise(source, text)
-
-
-def test_homoglyphs_swap_their_share_and_are_found():
-    text = EDITS["homoglyph"]("a" * 50 + " blunt", share=0.1, seed=1)
-    assert (text.count("\u0430"), text[-6:]) == (5, " blunt") and adds_disguise("a" * 50 + " blunt", text)
-
-
-def test_numbers_sentences_and_copying():
-    assert numbers("1,200 of 1200, or 3.50 in 1932, 1,2.") == {"1200", "3.50", "1932", "1", "2"}
-    assert sentences("Dr. Lee paid $3.50 for it. Was that much?\n\n- \n") == [
-        "Dr. Lee paid $3.50 for it.",
-        "Was that much?",
-    ]
-    assert copy_rate("One two three four.", "one, TWO three five") == 0.5
-    assert copy_rate("One two three.", "one two") is None
+def test_measured_errors_are_claimed_only_for_the_default_judge():
+    assert errors_in_one_line(load_config().evaluation.judge).startswith("The judge passes")
+    assert errors_in_one_line("my/judge").startswith("The errors of my/judge are unknown.")

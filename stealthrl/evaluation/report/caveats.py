@@ -13,6 +13,7 @@ from stealthrl.evaluation.audit import STEADY_ABOVE
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import SHORT, Table
 from stealthrl.evaluation.thresholds import as_rate
+from stealthrl.meaning.measured import errors_in_one_line
 from stealthrl.messages import counted, percent
 from stealthrl.scoring.thresholds import expected_fpr
 from stealthrl.text import SHORT_TOKENS, words
@@ -26,7 +27,8 @@ def caveats(analysis: Analysis) -> list[str]:
             names_by_note[note].append(card.detector.name)
     table, count = analysis.table, len(analysis.cards)
     notes = [note if len(names) == count else f"{', '.join(names)}: {note}" for note, names in names_by_note.items()]
-    return [*notes, *table.notes, *_of_texts(table), *_of_names(table)]
+    of_judge = [errors_in_one_line(judge)] if (judge := table.about["judge"]) else []
+    return [*notes, *table.notes, *of_judge, *_of_texts(table), *_of_names(table)]
 
 
 def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:

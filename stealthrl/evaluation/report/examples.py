@@ -1,7 +1,8 @@
 """The texts that a report shows: the most wrongly accused, rewrites beside their sources, and flipped verdicts."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from stealthrl.evaluation.comparisons import Comparison
 from stealthrl.evaluation.scorecard import Scorecard
 from stealthrl.evaluation.table import SHORT, Method, Table
 from stealthrl.evaluation.thresholds import as_score
+from stealthrl.meaning.verdicts import Reason
 from stealthrl.messages import counted
 
 MAX_SHOWN_CHARACTERS = 3000
@@ -18,10 +20,13 @@ INVISIBLE_MARK = "\u00a6"
 
 _ACCUSED_SHOWN = 5
 _SHOWN_PER_KIND = 2
+_REASONS_SHOWN = 8
+_WORDS_SHOWN = 5
+_QUOTED_CHARACTERS = 50
 _INVISIBLE = regex.compile(r"[\u200b\u2060\ufeff\u00ad\r]")
 _TOKEN = regex.compile(r"\s*(?:[\w\u00a6]+|\S)")
 
-Marked = list[tuple[str, bool]]  # Runs of text, and whether each is a change.
+Marked = list[tuple[str, bool, bool]]  # Runs of text, whether each is a change, and whether the judge refused it.
 Example = dict[str, Any]
 
 
@@ -50,7 +55,7 @@ def flipped(table: Table, comparison: Comparison, target: str) -> Iterator[tuple
 def rewrites(table: Table, card: Scorecard, method: Method, target: str) -> Iterator[Example]:
     """A method's first few rewrites of each outcome, so that none is cherry-picked. An edit's are all alike."""
     unknown = np.full(len(method.present), np.nan)
-    faithful, strict, entailment = (method.measures.get(name, unknown) for name in ("faithful", "strict", "entailment"))
+    faithful, strict = (method.measures.get(name, unknown) for name in ("faithful", "strict"))
     was, now = card.flagged(table.original, target), card.flagged(method, target)
     is_ai, evades = table.texts.is_ai, table.texts.is_ai & was & ~now
     outcomes = {"Gets past": evades}
@@ -58,7 +63,7 @@ def rewrites(table: Table, card: Scorecard, method: Method, target: str) -> Iter
         outcomes = {
             "Gets past, and passes the strict test of meaning": evades & (strict == 1),
             "Gets past with the meaning kept": evades & (faithful == 1) & (strict != 1),
-            "Gets past, but changes the meaning or disguises letters": evades & (faithful == 0),
+            "Gets past, but the judge refuses it": evades & (faithful == 0),
             "Gets past; its meaning was not judged": evades & np.isnan(faithful),
         }
     outcomes |= {"A human text that the edit gets flagged": ~is_ai & ~was & now, "Still caught": is_ai & was & now}
@@ -68,21 +73,53 @@ def rewrites(table: Table, card: Scorecard, method: Method, target: str) -> Iter
         rows = np.flatnonzero(has_it & ~np.isnan(card.scores(method)))
         for row in rows[: _SHOWN_PER_KIND if was[rows].any() and not method.effect else 1].tolist():
             if row in method.texts and row in table.original.texts:
-                source, text = mark_changes(_shortened(table.original.texts[row]), _shortened(method.texts[row]))
+                reasons = method.reasons.get(row, [])
+                source, text = mark_changes(table.original.texts[row], method.texts[row], reasons)
                 scores = [_score(card, own[row]) for own in (card.original, card.scores(method))]
                 shown = {"outcome": outcome, "outcome_count": len(rows), "source": source, "text": text}
-                yield _described(table, row) | shown | {"scores": scores, "entailment": entailment[row]}
+                yield _described(table, row) | shown | {"scores": scores, "reasons": _in_words(reasons)}
 
 
-def mark_changes(source: str, text: str) -> tuple[Marked, Marked]:
+def mark_changes(source: str, text: str, reasons: Sequence[Reason] = ()) -> tuple[Marked, Marked]:
     """Both texts, word by word. Invisible characters get a mark, and white space counts unless it is one space."""
-    old, new = (_TOKEN.findall(_INVISIBLE.sub(INVISIBLE_MARK, side)) for side in (source, text))
+    old, new = (_TOKEN.findall(_visible(_shortened(side))) for side in (source, text))
     keys = ([token[1:] if token[0] == " " else token for token in side] for side in (old, new))
-    edits = difflib.SequenceMatcher(None, next(keys), next(keys), autojunk=False).get_opcodes()
+    blocks = difflib.SequenceMatcher(None, next(keys), next(keys), autojunk=False).get_matching_blocks()
+    same_old = {index for block in blocks for index in range(block.a, block.a + block.size)}
+    same_new = {index for block in blocks for index in range(block.b, block.b + block.size)}
     return (
-        [("".join(old[start:end]), kind != "equal") for kind, start, end, _, _ in edits if end > start],
-        [("".join(new[start:end]), kind != "equal") for kind, _, _, start, end in edits if end > start],
+        _runs(old, same_old, _places(source, (each for reason in reasons for each in reason["source"]))),
+        _runs(new, same_new, _places(text, (each for reason in reasons for each in reason["text"]))),
     )
+
+
+def _places(text: str, sentences: Iterable[str]) -> set[int]:
+    """The offsets of these sentences' characters, in the part of the text that is shown."""
+    starts = {sentence: text.find(sentence, 0, MAX_SHOWN_CHARACTERS + len(sentence)) for sentence in sentences}
+    spans = ((start, start + len(sentence)) for sentence, start in starts.items() if start >= 0)
+    return {at for start, end in spans for at in range(start, min(end, MAX_SHOWN_CHARACTERS))}
+
+
+def _runs(tokens: Sequence[str], same: set[int], refused: set[int]) -> Marked:
+    ends = accumulate(map(len, tokens))
+    marks = [(index not in same, end - 1 in refused) for index, end in enumerate(ends)]
+    runs = groupby(zip(tokens, marks, strict=True), key=lambda each: each[1])
+    return [("".join(token for token, _ in run), is_changed, is_refused) for (is_changed, is_refused), run in runs]
+
+
+def _in_words(reasons: Sequence[Reason]) -> list[tuple[str, str]]:
+    """Each reason's kind, with the words at fault or else the opening of its sentence."""
+
+    def where(reason: Reason) -> str:
+        sentence = next(iter(reason["text"] or reason["source"]), "")
+        words = ", ".join(reason["words"][:_WORDS_SHOWN])
+        return _visible(words or sentence[:_QUOTED_CHARACTERS] + "\u2026" * (len(sentence) > _QUOTED_CHARACTERS))
+
+    return [(reason["kind"], where(reason)) for reason in reasons[:_REASONS_SHOWN]]
+
+
+def _visible(text: str) -> str:
+    return _INVISIBLE.sub(INVISIBLE_MARK, text)
 
 
 def _score(card: Scorecard, score: float) -> str:

@@ -180,6 +180,10 @@ def _attacks(verdict: Verdict, audit: Audit) -> Iterator[Line]:
         yield Line(label, [f"{none} Up to {percent(worst.evasion.interval[1])} may, and a stronger attacker more."])
     elif verdict.tpr.value is not None:
         yield Line(label, [f"Unknown. {verdict.attacks[0].evasion.reason if verdict.attacks else 'None was run.'}"])
+    if verdict.tpr.value is not None and (strongest := audit.table.strongest_paraphraser()):
+        method, attacker = strongest
+        is_what = [Name(method.name), " is ", Name(attacker.model), f", {attacker.training}. {attacker.caveat}"]
+        yield Line("Strongest paraphraser", is_what)
     if audit.table.pending:
         *names, _ = (word for name in audit.table.pending for word in (Name(name), ", "))
         yield Line("Still to run", [*names, "."])

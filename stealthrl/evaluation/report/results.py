@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,11 @@ def summary_of(audit: Audit) -> dict[str, Any]:
         "verdicts": [_verdict(audit, each) for by_target in audit.verdicts.values() for each in by_target.values()],
         "comparisons": list(map(_comparison, audit.comparisons)),
         **audit.table.about,
+        "attackers": [
+            {"method": each.name, **asdict(each.attacker), "is_weak": each.attacker.is_weak}
+            for each in audit.table.methods
+            if each.attacker
+        ],
         "detectors": [_describe(card, audit) for card in analysis.cards],
         "results": list(map(plain, analysis.results)),
         "differences": list(map(plain, analysis.differences)),
@@ -162,6 +168,7 @@ def samples_of(table: Table) -> Iterator[dict[str, Any]]:
                 "text": method.texts.get(row),
                 "scores": {name: _number(scores[row]) for name, scores in method.scores.items()},
                 **{name: None if verdict is None else bool(verdict) for name, verdict in verdicts.items()},
+                **({"reasons": method.reasons[row]} if row in method.reasons else {}),
                 **measures,
             }
 

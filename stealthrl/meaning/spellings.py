@@ -1,4 +1,4 @@
-"""The English words that edits swap. The spellings are codespell's, which derive from Wikipedia (CC BY-SA 3.0)."""
+"""Misspellings, and British and American spellings. They are codespell's, and derive from Wikipedia (CC BY-SA 3.0)."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,18 +29,6 @@ def other_spellings() -> dict[str, str]:
     pairs, shared = _corrections("dictionary_en-GB_to_en-US.txt"), _ALSO_BRITISH.split()
     american = {british: us for british, us in pairs if british not in _ALSO_AMERICAN}
     return american | {us: british for british, us in american.items() if us not in shared}
-
-
-@cache
-def synonyms() -> dict[str, list[str]]:
-    """Each word's stand-ins. A thesaurus would need the word's sense, so the list is of words that seldom have two."""
-    found = {}
-    for line in Path(__file__).with_name("synonyms.txt").read_text("utf-8").splitlines():
-        if line and not line.startswith("#"):
-            for entry in line.split("; "):
-                word, _, others = entry.partition(": ")
-                found[word] = others.split(", ")
-    return found
 
 
 def _corrections(file: str) -> Iterator[tuple[str, str]]:
