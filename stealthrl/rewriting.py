@@ -82,21 +82,28 @@ async def _draw_until_kept(
         asked = [Prompt(prompts[n].source, tuple(derive_seed(s, "draw", draw) for s in left[n])) for n in left]
         completions = [each for group in await _sample_in_rounds(sampler, asked, adapter) for each in group.completions]
         places = [(n, seed) for n, seeds in left.items() for seed in seeds]
-        pairs = [Pair(prompts[n].source.text, each.text) for (n, _), each in zip(places, completions, strict=True)]
-        scores = await gate.score(pairs) if pairs else []
-        for (n, seed), completion, pair, by_name in zip(places, completions, pairs, scores, strict=True):
-            if _is_kept(pair, completion, *by_name.values()):
-                kept[n][seed] = _as_rewrite(completion)
+        drawn = [(prompts[n].source.text, _as_rewrite(each)) for (n, _), each in zip(places, completions, strict=True)]
+        for (n, seed), (_, made), is_kept in zip(places, drawn, await _are_kept(gate, drawn), strict=True):
+            if is_kept:
+                kept[n][seed] = made
     return [
         [own.get(seed, {"text": prompt.source.text, "finish_reason": "stop"}) for seed in prompt.seeds]
         for prompt, own in zip(prompts, kept, strict=True)
     ]
 
 
-def _is_kept(pair: Pair, completion: Completion, score: Score) -> bool:
+async def _are_kept(gate: Scorer, drawn: Sequence[tuple[str, Rewrite]]) -> list[bool]:
+    """Whether the gate keeps each rewrite of a source. Its model reads only those that its rules let through."""
+    cases = [(Pair(source, made["text"]), made["finish_reason"] == "length") for source, made in drawn]
+    hopeful = [case for case in dict.fromkeys(cases) if _passes(*case, {})]
+    scores = await gate.score([pair for pair, _ in hopeful]) if hopeful else []
+    kept = {case for case, by_name in zip(hopeful, scores, strict=True) if _passes(*case, *by_name.values())}
+    return [case in kept for case in cases]
+
+
+def _passes(pair: Pair, is_cut_off: bool, score: Score) -> bool:
     if isinstance(score, ScoreFailure):
         raise RunError(f"The gate failed on the text {pair.text[:60]!r}. {score.reason}")
-    is_cut_off = completion.finish_reason == "length"
     return score is not None and math.prod(checks(pair, is_cut_off, score).values()) >= _GATE_TO_KEEP
 
 
