@@ -4,20 +4,20 @@ model:
 data:
   allow_sample: false
   flagged_only: true
-  max_sources: 320
+  max_sources: 600
 rollout:
   system_prompt: >-
-    You are an AI assistant for text rewriting. Replace several words of the text with rare synonyms.
+    You are an AI assistant for text rewriting. Replace three words of the text with exact synonyms.
     Keep everything else.
   prompt: "{text}"
   temperature: 0.8
-  part_words: 30
+  part_words: 20
   draws: 4
 trainer:
-  max_steps: 30
+  max_steps: 100
   warm_start_steps: 5
   groups_per_step: 6
-  learning_rate: 3e-4
+  learning_rate: [[0, 3e-4], [60, 3e-4], [100, 5e-5]]
   scale_advantages: step
   updates_per_step: 3
   clip_high: 0.28
@@ -35,6 +35,6 @@ calibration:
   max_rows: 500
 validation:
   sources: 16
-  every_steps: 30
+  every_steps: 100
 scoring:
   dtype: auto

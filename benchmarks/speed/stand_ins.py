@@ -16,7 +16,15 @@ from benchmarks.speed.work import DEVICE
 _LARGE = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}
 _ROBERTA = {"model_type": "roberta", "max_position_embeddings": 514}
 _FALCON = {"model_type": "falcon"}
-_INFERENCE = {"id2label": dict(enumerate(["entailment", "neutral", "contradiction"]))}
+_BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+_DEBERTA_NLI = {
+    "model_type": "deberta-v2",
+    "relative_attention": True,
+    "position_buckets": 256,
+    "pos_att_type": ["p2c", "c2p"],
+    "share_att_key": True,
+    "id2label": dict(enumerate(["entailment", "neutral", "contradiction"])),
+}
 
 # What differs from transformers' defaults for each type.
 LANGUAGE_MODELS: dict[str, dict[str, Any]] = {
@@ -43,20 +51,8 @@ CLASSIFIERS: dict[str, dict[str, Any]] = {
     "roberta-base-openai-detector": _ROBERTA,
     "roberta-large-openai-detector": _ROBERTA | _LARGE,
     "FacebookAI/roberta-large": _ROBERTA | _LARGE,
-    "facebook/bart-large-mnli": {"model_type": "bart", **_INFERENCE},
-    "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli": {
-        "model_type": "deberta-v2",
-        "hidden_size": 768,
-        "pooler_hidden_size": 768,
-        "num_hidden_layers": 12,
-        "num_attention_heads": 12,
-        "intermediate_size": 3072,
-        "relative_attention": True,
-        "position_buckets": 256,
-        "pos_att_type": ["p2c", "c2p"],
-        "share_att_key": True,
-        **_INFERENCE,
-    },
+    "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli": _DEBERTA_NLI | _BASE,
+    "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli": _DEBERTA_NLI | _LARGE,
 }
 
 

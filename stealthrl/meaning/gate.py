@@ -18,7 +18,7 @@ def checks(pair: Pair, cut_off: bool, measures: Measures) -> dict[str, float]:
     return {
         "entailment": ramp(*map(_log_odds, (weakest_entailment(measures), OPENS_AT, FULLY_OPEN_AT))),
         "facts": 0.0 if rule_reasons(pair) else 1.0,
-        "not_copied": ramp(max(copy_rate(*pair) or 0, copy_rate(pair.text, pair.source) or 0), 0.8, 0.6),
+        "not_copied": ramp(max(copy_rate(*pair) or 0, copy_rate(pair.text, pair.source) or 0), 0.85, 0.7),
         "complete": 0.0 if cut_off else min(ramp(length, 0.55, 0.8), ramp(length, 1.8, 1.4)),
         "clean": 0.0 if blemishes(*pair) else ramp(repetition, 0.1, 0.03),
     }

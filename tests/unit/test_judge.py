@@ -15,6 +15,7 @@ from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.records import Pair
 from stealthrl.scoring.specs import check_spec, judge_spec
 from stealthrl.text import words
+from stealthrl.training.run_folder import RunFolder
 from tests import tiny
 from tests.scoring import LONG
 
@@ -137,3 +138,17 @@ def test_a_diff_marks_the_refused_sentences_and_no_others(judged):
 def test_measured_errors_are_claimed_only_for_the_default_judge():
     assert errors_in_one_line(load_config().evaluation.judge).startswith("The judge passes")
     assert errors_in_one_line("my/judge").startswith("The errors of my/judge are unknown.")
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_kept"),
+    [
+        ("evaluation: {judge: facebook/bart-large-mnli}", False),
+        ("evaluation: {judge: my/judge}", True),
+        ("evaluation: {judge: facebook/bart-large-mnli}\nrollout: {draws: 1}", True),
+    ],
+)
+def test_a_run_passes_on_a_judge_that_its_user_chose_and_not_an_old_default(tmp_path, stored, is_kept):
+    (run := RunFolder(tmp_path)).config.write_text(stored)
+    expected = run.read_config() if is_kept else load_config()
+    assert run.config_for_use(None, ()).evaluation.judge == expected.evaluation.judge

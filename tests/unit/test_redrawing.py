@@ -21,7 +21,7 @@ class Scripted:
     replicas = 1
 
     def __init__(self, draws, failure=None):
-        self.draws, self.failure, self.seeds = draws, failure, []
+        self.draws, self.failure, self.seeds, self.read = draws, failure, [], []
 
     def shares(self, prompts):
         return [prompts]
@@ -32,6 +32,7 @@ class Scripted:
         return [Group(prompt.source, (), tuple(own), 0) for prompt, own in zip(prompts, drawn, strict=True)]
 
     async def score(self, pairs):
+        self.read += [pair.text for pair in pairs]
         return [{"gate": self.failure or {"sentence/0": 0.9 if "farm" in pair.text else 0.999}} for pair in pairs]
 
     def rewrite(self, draws):
@@ -42,9 +43,10 @@ class Scripted:
 
 def test_the_first_draw_that_passes_is_kept_and_a_chunk_without_one_stays():
     wrong = [("stop", GOOD.replace("station", "farm")), ("stop", GOOD.replace("40", "50")), ("length", GOOD)]
-    scripted = Scripted({FIRST: [*wrong, ("stop", GOOD), ("stop", "Not drawn.")], SECOND: [("stop", "Keys.")] * 5})
+    scripted = Scripted({FIRST: [*wrong, ("stop", GOOD), ("stop", "Not drawn.")], SECOND: [("stop", "")] * 5})
     assert scripted.rewrite(5) == {"text": f"{GOOD}\n\n{SECOND}", "finish_reason": "stop"}
     assert len(set(scripted.seeds)) == len(scripted.seeds) == 4 + 5
+    assert scripted.read == [wrong[0][1], GOOD]  # The rules refuse the others.
 
 
 def test_one_draw_is_kept_whatever_it_is():
