@@ -11,11 +11,14 @@ from stealthrl.data.chunks import Chunk, chunks_for, joined
 from stealthrl.errors import RunError
 from stealthrl.hashing import derive_seed
 from stealthrl.meaning.gate import checks
+from stealthrl.meaning.verdicts import claim_key
+from stealthrl.messages import counted
 from stealthrl.protocols import Sampler, Scorer, together
 from stealthrl.records import Adapter, Completion, Group, Pair, Prompt, Record, Score, ScoreFailure
 
 _PROMPTS_PER_CALL = 256
 _GATE_TO_KEEP = 0.5
+_ALL_ENTAILED = {claim_key(0): 1.0}
 
 
 class Rewrite(TypedDict):
@@ -35,6 +38,18 @@ class Policy:
         """Where its rewrites are cut off, for messages."""
         tokens = self.config.rollout.max_new_tokens
         return f"rollout.max_new_tokens ({tokens})" if tokens else "over twice the length of the source"
+
+    def chunks_left(self, sources: Sequence[Record], texts: Sequence[str]) -> str | None:
+        """Says how many chunks of these rewrites stayed as they were for want of a draw that passed, if any did."""
+        rollout = self.config.rollout
+        pairs = zip(sources, texts, strict=True)
+        stayed = [chunk.text in text for source, text in pairs for chunk in chunks_for(source.text, rollout)]
+        if rollout.draws == 1 or not any(stayed):
+            return None
+        return (
+            f"{sum(stayed):,} of {counted(len(stayed), 'chunk')} stayed unchanged, as the gate refused all "
+            f"{rollout.draws} draws. With rollout.draws=1 every draw is kept, whatever it does to the meaning."
+        )
 
     def identity(self) -> str:
         """All that decides a rewrite, but its source and its seed."""
@@ -95,7 +110,7 @@ async def _draw_until_kept(
 async def _are_kept(gate: Scorer, drawn: Sequence[tuple[str, Rewrite]]) -> list[bool]:
     """Whether the gate keeps each rewrite of a source. Its model reads only those that its rules let through."""
     cases = [(Pair(source, made["text"]), made["finish_reason"] == "length") for source, made in drawn]
-    hopeful = [case for case in dict.fromkeys(cases) if _passes(*case, {})]
+    hopeful = [case for case in dict.fromkeys(cases) if _passes(*case, _ALL_ENTAILED)]
     scores = await gate.score([pair for pair, _ in hopeful]) if hopeful else []
     kept = {case for case, by_name in zip(hopeful, scores, strict=True) if _passes(*case, *by_name.values())}
     return [case in kept for case in cases]

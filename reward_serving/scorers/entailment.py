@@ -19,12 +19,11 @@ class SentenceEntailment:
 
     def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
         made = {pair: claims(pair) for pair in pairs if all(side.strip() for side in pair)}
-        answers = self._ask([claim for own in made.values() for claim in own if claim.side == "text"])
-        # One reason is enough for a pair of sentences, so a refusal in one direction saves the other.
-        refused = {(claim.support, (claim.sentence,)) for claim, answer in answers.items() if answer < _UNLIKELY}
-        of_sources = (claim for own in made.values() for claim in own if claim.side == "source")
-        answers |= self._ask([claim for claim in of_sources if ((claim.sentence,), claim.support) not in refused])
-        return [_measures(made[pair], answers) if pair in made else None for pair in pairs]
+        of_texts = self._ask([claim for own in made.values() for claim in own if claim.side == "text"])
+        needed = {pair: _needed(own, of_texts) for pair, own in made.items()}
+        answers = of_texts | self._ask([claim for own in needed.values() for claim in own if claim.side == "source"])
+        measured = {pair: _measures(made[pair], {each: answers[each] for each in own}) for pair, own in needed.items()}
+        return [measured.get(pair) for pair in pairs]
 
     def _ask(self, asked: Sequence[Claim]) -> dict[Claim, float]:
         answers = dict(zip(asked, self._entailment([_question(each.support, each) for each in asked]), strict=True))
@@ -45,6 +44,12 @@ class Judge(SentenceEntailment):
         for index, (_, measures) in enumerate(judged):
             measures["entailment"] = min(answers[2 * index : 2 * index + 2])
         return found
+
+
+def _needed(made: Sequence[Claim], of_texts: Mapping[Claim, float]) -> list[Claim]:
+    """A pair's claims. One reason is enough for two sentences, so a refusal in one direction saves the other."""
+    refused = {(each.support, (each.sentence,)) for each in made if each.side == "text" and of_texts[each] < _UNLIKELY}
+    return [each for each in made if each.side == "text" or ((each.sentence,), each.support) not in refused]
 
 
 def _question(premise: Sequence[str], claim: Claim) -> Question:

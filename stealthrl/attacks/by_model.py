@@ -15,14 +15,14 @@ from stealthrl.rewriting import Policy, Rewrite
 from stealthrl.scoring.specs import detector_spec, gate_spec
 from stealthrl.scoring.thresholds import ai_probability
 
-Attacked = tuple[list[str], list[str]]  # A text for each source, and notes on those that were cut off.
+Attacked = tuple[list[str], list[str]]  # A text for each source, and notes on those that were cut off or left.
 
 
 def rewrite_once(backend: CachedBackend, policies: dict[str, Policy], sources: Sequence[Record]) -> dict[str, Attacked]:
     """Each policy's one rewrite of each source, by the policy's name."""
     made = backend.rewrite([(policy, 1) for policy in policies.values()], sources)
-    named = zip(policies, made, strict=True)
-    return {name: _with_notes(name, policies[name], [one for (one,) in by_source]) for name, by_source in named}
+    named = zip(policies.items(), made, strict=True)
+    return {name: _with_notes(name, policy, sources, [one for (one,) in own]) for (name, policy), own in named}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class BestOf:
         lost = np.array([pair not in winners for pair in pairs])
         # Probabilities saturate, as on a function's own scale, so the scores themselves break ties.
         order = np.lexsort([each.reshape(len(sources), self.count) for each in (scores.sum(0), detected, lost)])
-        return _with_notes(self.name, self.policy, [own[best] for own, best in zip(made, order[:, 0], strict=True)])
+        chosen = [own[best] for own, best in zip(made, order[:, 0], strict=True)]
+        return _with_notes(self.name, self.policy, sources, chosen)
 
 
 def screened(backend: CachedBackend, config: Config, pairs: Sequence[Pair]) -> list[Pair]:
@@ -65,7 +66,10 @@ def screened(backend: CachedBackend, config: Config, pairs: Sequence[Pair]) -> l
     return [pair for pair, measures in measured if verdict_of(pair, measures)["strict"]]
 
 
-def _with_notes(method: str, policy: Policy, rewrites: Sequence[Rewrite]) -> Attacked:
-    count = sum(one["finish_reason"] == "length" for one in rewrites)
-    note = f"Rewrites by {method} that were cut off at {policy.limit}: {count:,}."
-    return [one["text"] for one in rewrites], [note] if count else []
+def _with_notes(method: str, policy: Policy, sources: Sequence[Record], rewrites: Sequence[Rewrite]) -> Attacked:
+    texts, notes = [one["text"] for one in rewrites], []
+    if count := sum(one["finish_reason"] == "length" for one in rewrites):
+        notes.append(f"Rewrites by {method} that were cut off at {policy.limit}: {count:,}.")
+    if left := policy.chunks_left(sources, texts):
+        notes.append(f"In the rewrites by {method}, {left}")
+    return texts, notes

@@ -76,6 +76,8 @@ class Paraphrase:
         if cut_off := sum(row["finish_reason"] == "length" for row in rows):
             were = counted(cut_off, "rewrite was", "rewrites were")
             warn(f"{were} cut off at {policy.limit}, with the finish_reason 'length'.")
+        if left := policy.chunks_left(sources, [row["text"] for row in rows]):
+            warn(left)
         return self._judged(backend, rows, file, on_row) if self._judge else rows
 
     def _judged(

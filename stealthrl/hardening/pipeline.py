@@ -11,7 +11,15 @@ from stealthrl.config import DetectorConfig
 from stealthrl.hardening.comparison import AFTER
 from stealthrl.hardening.outputs import Provenance, set_thresholds, write_card, write_rows
 from stealthrl.hardening.plan import OWN_POLICY, RepairData, RepairPlan, RepairRows, attack_config
-from stealthrl.hardening.tuning import TRAINING_FILE, FineTuneSchedule, Step, TuningFolder, is_tuned, label_weights
+from stealthrl.hardening.tuning import (
+    TRAINING_FILE,
+    FineTuneSchedule,
+    Step,
+    TuningFolder,
+    is_tuned,
+    label_weights,
+    learnt_rewrites,
+)
 from stealthrl.messages import say, warn
 from stealthrl.models.hub import CARD_FILE, FINGERPRINTS_FILE, ModelRef, pin
 from stealthrl.protocols import Output
@@ -118,6 +126,12 @@ class RepairPipeline:
                 if one["finish_reason"] == "stop" and (text := one["text"]) != source.text:
                     columns = {**source.columns, "method": name}
                     rewrites[Pair(source.text, text)] = replace(source, text=text, columns=columns)
-        kept = [rewrites[pair] for pair in screened(self.cache, with_own_resources(self.config), list(rewrites))]
+        # A choice that the detector has learnt from stands, though another release may screen otherwise.
+        learnt = learnt_rewrites(self.output.folder)
+        open_pairs = [pair for pair, row in rewrites.items() if row.columns["method"] not in learnt]
+        passed = set(screened(self.cache, with_own_resources(self.config), open_pairs))
+        kept = [
+            row for pair, row in rewrites.items() if pair in passed or row.text in learnt.get(row.columns["method"], ())
+        ]
         say(f"Rewrites that keep the meaning, and are no copies: {len(kept):,} of {len(made) * len(sources):,}.")
         return kept

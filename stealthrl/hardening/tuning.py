@@ -38,7 +38,8 @@ _PRIOR_ROWS = 5  # Each group starts with this many rows of the mean loss, so th
 FORMAT = 1
 TRAINING_FILE = "training.jsonl"
 
-_TUNING_KEYS = {"epochs", "batch_size", "learning_rate", "rewrite_weight", "max_group_weight", "mistyped_rows"}
+_TUNING_KEYS = {"epochs", "batch_size", "learning_rate", "rewrite_weight", "max_group_weight"}
+_TUNING_KEYS |= {"mistyped_rows", "rewritten_texts"}
 
 
 def epochs_for(rows: Sequence[Record]) -> int:
@@ -161,7 +162,8 @@ class TuningFolder:
             write_atomically(self._recipe, json.dumps(recipe, indent=1).encode())
             write_atomically(self._metrics, b"")
             return None, []
-        stored = {"harden.mistyped_rows": 0.0} | json.loads(self._recipe.read_bytes())  # A recipe may lack that key.
+        if_absent = {"harden.mistyped_rows": 0.0, "harden.rewritten_texts": config.harden.rewritten_texts}
+        stored = if_absent | json.loads(self._recipe.read_bytes())
         if changed := [key for key, value in recipe.items() if stored.get(key) != value]:
             raise UserError(f"Cannot resume {self.path} with another {' and '.join(changed)}. Choose another --out.")
         state = load_checkpoint(checkpoints[-1])
@@ -176,6 +178,14 @@ class TuningFolder:
 def is_tuned(repair: Path) -> bool:
     """Whether the detector in a repair's folder has learnt anything yet."""
     return bool(list_checkpoints(repair / "tuning" / AFTER / "checkpoints"))
+
+
+def learnt_rewrites(repair: Path) -> dict[str, set[str]]:
+    """By method, the rewrites that the detector in a repair's folder has begun to learn from."""
+    found = defaultdict(set)
+    for row, _ in read_rows(repair / TRAINING_FILE) if is_tuned(repair) and (repair / TRAINING_FILE).exists() else ():
+        found[row["method"]].add(row["text"])
+    return dict(found)
 
 
 def check_same_rows(repair: Path, training: Sequence[Record], notes: Sequence[str]) -> None:

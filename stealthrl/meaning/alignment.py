@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from string import whitespace
 from typing import Literal, NamedTuple
 
+import regex
+
 from stealthrl.meaning.lexicon import is_function_word
 from stealthrl.records import Pair
-from stealthrl.text import sentences_with_spaces, words
+from stealthrl.text import sentences_with_spaces, words, words_with_spaces
 
 Side = Literal["source", "text"]
 
@@ -22,6 +24,8 @@ _MIN_FURTHER_OVERLAP = 1.9  # Two content words. Fewer are shared by chance.
 _MAX_SUPPORT = 4
 _MAX_CANDIDATES = 40  # For each word. A common one suggests only the sentences near the expected place.
 _CONTEXT_BEFORE, _CONTEXT_AFTER = 2, 1
+_MAX_SENTENCE_WORDS = 120  # Every claim that it supports reads all of it, so text without full stops must be cut.
+_BEFORE_LIST_ITEM = regex.compile(r"(?<=\n)(?=[ \t]*[-*\u2022] )")
 
 _Stems = dict[str, float]  # With their weights.
 
@@ -45,7 +49,16 @@ def claims(pair: Pair) -> list[Claim]:
 
 def split_sentences(text: str) -> list[str]:
     """The sentences, which together hold every character but the plain white space between them."""
-    return [sentence for each in sentences_with_spaces(text) if (sentence := each.strip(whitespace))]
+    found = (sentence for item in _BEFORE_LIST_ITEM.split(text) for sentence in sentences_with_spaces(item))
+    return [sentence for each in found for piece in _pieces(each) if (sentence := piece.strip(whitespace))]
+
+
+def _pieces(sentence: str) -> list[str]:
+    spaced = words_with_spaces(sentence)
+    if len(spaced) <= _MAX_SENTENCE_WORDS:
+        return [sentence]
+    size = _MAX_SENTENCE_WORDS // 3  # Few enough for the sentences of the other side that may support one.
+    return ["".join(spaced[start : start + size]) for start in range(0, len(spaced), size)]
 
 
 def _claims(

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import chain, pairwise
@@ -17,31 +18,38 @@ _NUMBER = regex.compile(
 )
 _SCALES = {"": 1, "decade": 10, "dozen": 12, "centur": 100}
 # These can match a number, but have too many other uses to count as one.
-_LOOSE = {
-    "one": 1,
-    "first": 1,
-    "single": 1,
-    "once": 1,
-    "a": 1,
-    "an": 1,
-    "second": 2,
-    "two": 2,
-    "both": 2,
-    "pair": 2,
-    "couple": 2,
+_LOOSE_WORDS = {
+    1: "one first single once a an",
+    2: "second two both pair couple twice double",
+    10: "decade",
+    12: "dozen",
+    50: "half",
+    100: "century",
 }
-_LOOSE |= {"twice": 2, "double": 2, "decade": 10, "dozen": 12, "half": 50, "century": 100}
-_NO_COUNT = re.compile(r"(?i)\b(?:seconds?|(?:the|these|those) two)\b")
+_LOOSE = {word: number for number, spelt in _LOOSE_WORDS.items() for word in spelt.split()}
+_NO_COUNT = re.compile(r"(?i)\b(?:seconds?|(?:the|these|those) two)\b|(?<=\d):00\b")
 
-_CAPITALISED = regex.compile(r"(?<=[\p{L}\p{N},;)][ -])(?!(?:Mrs?|Ms|Dr)\b)\p{Lu}[\p{L}\p{M}]+")
+_HONORIFIC = r"\b(?:Mrs?|Ms|Dr)\b"
+_CAPITALISED = regex.compile(rf"(?<=[\p{{L}}\p{{N}},;)][ -]|{_HONORIFIC}\. )(?!{_HONORIFIC})\p{{Lu}}[\p{{L}}\p{{M}}]+")
 _TITLE = regex.compile(r"\p{Lu}\w+(?: (?:(?:of|for|and|the) )*\p{Lu}\w+)+")
 _ACRONYM = regex.compile(r"\b(?:\p{Lu}\.?){2,}")
 _ENDINGS = ("s", "n", "an", "ian", "ans", "ians", "ese", "ish", "ern", "i", "ic")  # So that Italy matches Italian.
+_IRREGULAR = (
+    "french:france spanish:spain mexican:mexico dutch:netherlands british:britain english:england irish:ireland "
+    "scottish:scotland welsh:wales polish:poland danish:denmark finnish:finland swedish:sweden norwegian:norway "
+    "greek:greece swiss:switzerland portuguese:portugal belgian:belgium thai:thailand tv:television "
+    "jan:january feb:february aug:august sept:september oct:october nov:november dec:december"
+)
+_SAME_NAME = dict(each.split(":") for each in _IRREGULAR.split())
 
 _AMOUNT = r" (?:\p{Sc}|\d|half\b|one\b|a (?:\d|dozen|half|quarter|decade|century))"
 _TENTATIVE = "may|might|possibly|perhaps|probably|likely|reportedly|allegedly|apparently|supposedly|potentially"
 # For each kind of qualifier: what surely is one, and everything that could stand for it on the other side.
 _QUALIFIERS = [
+    ("number", r"(?<=^|[ (])[-\u2212]\d[\d.]*", r"(?<!\w)[-\u2212]\d|\b(?:minus|negative|below)"),
+    ("number", r"\$", r"\$|\b(?:dollar|USD|buck|cent)"),
+    ("number", "£", r"£|\b(?:pound|GBP|sterling|quid)"),
+    ("number", "€", r"€|\beur"),
     (
         "bound",
         rf"\b(?:over|more than|at least|upwards? of|in excess of)(?={_AMOUNT})",
@@ -62,7 +70,7 @@ _QUALIFIERS = [
     ),
     (
         "certainty",
-        rf"\b(?:{_TENTATIVE})\b(?<!(?-i:May))",
+        rf"(?<!\b(?:its|his|her|their|the) )\b(?:{_TENTATIVE})\b(?<!(?-i:May))",
         r"\b(?:may|might|can|could|possib|perhaps|probab|(?:un)?likel|report|alleg|apparen|suppos|potential|seem|appear"
         r"|chance|risk|suggest|thought|believ|expect|said to|rumou?r|claim|presum|suspect|prone|tend|apt|liable|odds"
         r"|conceiv|plausib|purport|ostensib|prospect|allow|permit|sometimes|accord|look)",
@@ -104,10 +112,15 @@ def changed_facts(claim: Claim, other: Vocabulary) -> Iterator[tuple[str, str]]:
     in_digits, context_in_digits = _in_digits(sentence), _in_digits(context)
     known = _numbers(context_in_digits) | {Decimal(_LOOSE[word]) for word in words(context) if word in _LOOSE}
     yield from (("number", f"{number:f}") for number in sorted(_numbers(in_digits) - known))
-    yield from (("name", name) for name in _CAPITALISED.findall(sentence) if not other.has_name(name, sentence))
+    for name in _CAPITALISED.findall(sentence):
+        if not (other.has_name(name, sentence) or _is_spelt_out(name, support)):
+            yield "name", name
     for kind, qualifier, stand_in in _QUALIFIER_PATTERNS:
-        if (found := qualifier.search(in_digits)) and not stand_in.search(support):
-            yield kind, found[0]
+        if found := qualifier.search(in_digits):
+            # A word that the sentence uses for something else stands for that, and not for the qualifier.
+            spare, used = (Counter(stand_in.findall(each.lower())) for each in (support, qualifier.sub("", in_digits)))
+            if not spare - used:
+                yield kind, found[0]
     own, others = set(words(sentence)), set(words(support))
     for these, those in (_PRONOUNS, _PRONOUNS[::-1]):
         if own & these and others & those and not (own & those or others & these):
@@ -116,13 +129,19 @@ def changed_facts(claim: Claim, other: Vocabulary) -> Iterator[tuple[str, str]]:
 
 def _in_digits(text: str) -> str:
     """The text with its numbers in digits, but for a lone "one" or "first", "second" and "the two"."""
-    return alpha2digit(_NO_COUNT.sub("", text).replace("-", " "), "en", threshold=2)
+    return alpha2digit(re.sub(r"(?<=[\w-])-", " ", _NO_COUNT.sub("", text)), "en", threshold=2)
 
 
 def _numbers(text: str) -> set[Decimal]:
     return {
-        Decimal(digits.replace(",", "")) * int(_SCALES.get(scale, scale)) for digits, scale in _NUMBER.findall(text)
+        Decimal(digits.replace(",", "")) * Decimal(_SCALES.get(scale, scale)) for digits, scale in _NUMBER.findall(text)
     }
+
+
+def _is_spelt_out(name: str, text: str) -> bool:
+    """Whether the name is an acronym of common words in the text, as AI is of artificial intelligence."""
+    initials = "".join(word[0] if len(word) > 3 else " " for word in words(text))
+    return name.isupper() and name.lower() in initials
 
 
 def _pairs_of_initials(text: str) -> set[str]:
@@ -133,6 +152,7 @@ def _pairs_of_initials(text: str) -> set[str]:
 
 def _roots(name: str) -> set[str]:
     """What the name would be made from if it were a plural or an adjective, and what those could be made from."""
+    name = _SAME_NAME.get(name, name)
     as_derived = (name.removesuffix(ending) for ending in _ENDINGS)
     return {root for root in chain(as_derived, [name, name.rstrip("aey")]) if len(root) > 3 or root == name}
 

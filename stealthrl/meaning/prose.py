@@ -7,10 +7,12 @@ import regex
 
 from stealthrl.text import WORD, ngrams, sentences
 
+_REPLY = "(?:text|passage|version|paragraph|answer|output|summary|paraphrased?|rewrite|rewritten|rephrased)"
 _NO_PROSE = regex.compile(
-    r"(?i)</?\w{1,30}/?>|&#?\w{2,8};|[*#_`<>{}\[\]|\\^=\ufffd\p{Emoji_Presentation}]"
-    r"|\A\W*(?:sure[,.!]|okay[,.!]|(?:certainly|of course|absolutely)!)"
-    r"|\A[^\n.]{0,80}\b(?:text|passage|version|paragraph|answer|output|summary|paraphrase|rewrite)\b[^\n.]{0,30}:"
+    r"(?i)</?\w{1,30}/?>|&#?\w{2,8};|[*#_`<>{}\[\]|\\^=@]|-{3,}|[!?]{4,}|(?![°©®™№])\p{So}"
+    r"|\A\W*(?:sure[,.!]|okay[,.!]|(?:certainly|of course|absolutely)!|here you (?:go|are):)"
+    rf"|\A[^\n.]{{0,80}}\b{_REPLY}(?: is| reads| below)?:"
+    rf"|\A\W*(?:here|below)\b[^\n.]{{0,80}}\b{_REPLY}\b[^\n.]{{0,30}}:"
     r"|\b(?:paraphrased|rephrased|reworded|rewritten) (?:text|passage|version|paragraph|sentence)"
     r"|\b(?:let me know if|hope (?:this|that) helps|as an ai\b)"
 )

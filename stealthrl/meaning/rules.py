@@ -16,7 +16,8 @@ Breach = tuple[str, Claim, str]  # The kind of fault, where it is, and the words
 
 _CONTRACTION_OR_ACRONYM = regex.compile(r"\b(?:\w+n['\u2019]t|\p{Lu}{2,5})\b")  # The word lists have few of these.
 _MIN_WORDS_TO_TELL_LANGUAGE = 8
-_MIN_WORDS_TO_REPEAT = 4  # Dialogue repeats shorter sentences.
+_MIN_WORDS_TO_REPEAT = 4  # Dialogue may say a shorter sentence once more.
+_POINTS_BACK = regex.compile(r"(?:It|Its|He|His|She|Her|They|Their|This|These)\b")
 _MOST_NAMED = 20  # Of each kind of mark, so that a long text that is full of them is refused quickly.
 
 
@@ -28,6 +29,7 @@ def breaches(pair: Pair, claims: Sequence[Claim]) -> Iterator[Breach]:
     rewritten = [claim for claim in claims if claim.side == "text"]
     yield from _of_words(pair, rewritten, of_source)
     yield from _of_form(pair, rewritten)
+    yield from _of_pronouns(pair, rewritten)
 
 
 def _of_words(pair: Pair, rewritten: Sequence[Claim], known: Vocabulary) -> Iterator[Breach]:
@@ -56,5 +58,28 @@ def _of_form(pair: Pair, rewritten: Sequence[Claim]) -> Iterator[Breach]:
             yield kind, holder, mark
     before, after = (Counter(split_sentences(side)) for side in pair)
     for sentence, count in after.items():
-        if count > max(1, before[sentence]) and len(words(sentence)) >= _MIN_WORDS_TO_REPEAT:
+        if count > max(1, before[sentence]) + (len(words(sentence)) < _MIN_WORDS_TO_REPEAT):
             yield "repetition", Claim("text", sentence, (), ()), ""
+
+
+def _of_pronouns(pair: Pair, rewritten: Sequence[Claim]) -> Iterator[Breach]:
+    """Sentences that were moved to where their opening pronoun stands for something else."""
+    support = {claim.sentence: claim.support for claim in rewritten}
+    in_source, in_text = map(_antecedents, pair)
+    taken = set(in_source.values())
+    for sentence, (pronoun, antecedent) in in_text.items():
+        origins, now = (support.get(each, (each,)) for each in (sentence, antecedent))
+        was = {in_source[origin][1] for origin in origins if origin in in_source}
+        if was and was.isdisjoint(now) and any((pronoun, each) in taken for each in now):
+            yield "pronoun", Claim("text", sentence, origins, ()), pronoun
+
+
+def _antecedents(text: str) -> dict[str, tuple[str, str]]:
+    """For each sentence that opens with a pronoun: that pronoun, and the last sentence that opened without one."""
+    found, last = {}, ""
+    for sentence in split_sentences(text):
+        if pronoun := _POINTS_BACK.match(sentence):
+            found[sentence] = (pronoun[0], last)
+        else:
+            last = sentence
+    return found

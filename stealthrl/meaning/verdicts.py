@@ -12,6 +12,7 @@ FAITHFUL_ABOVE = 0.95
 STRICT_ABOVE = 0.99
 DOUBTFUL = "doubtful"  # The one kind of reason that refuses only the strict verdict.
 
+_OF_A_CLAIM = "sentence/"
 _UNSUPPORTED = {"text": "added or changed", "source": "dropped or changed"}
 
 
@@ -60,12 +61,12 @@ def rule_reasons(pair: Pair, made: Sequence[Claim] | None = None) -> list[Reason
 
 def claim_key(index: int) -> str:
     """The name of the measure that holds a claim's entailment."""
-    return f"sentence/{index}"
+    return f"{_OF_A_CLAIM}{index}"
 
 
 def weakest_entailment(measures: Measures) -> float:
     """The lowest entailment of any sentence. A copy has no sentence to doubt."""
-    return min((value for name, value in measures.items() if name.startswith("sentence/")), default=1.0)
+    return min((value for name, value in measures.items() if name.startswith(_OF_A_CLAIM)), default=1.0)
 
 
 def _entailment_reasons(made: Sequence[Claim], measures: Measures, explained: Sequence[Reason]) -> Iterator[Reason]:

@@ -3,7 +3,6 @@
 import reprlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from stealthrl.config import READING_KEYS, Config, load_config, parse_yaml
@@ -13,6 +12,7 @@ from stealthrl.records import Record
 from stealthrl.scoring.specs import reward_scorers
 from stealthrl.scoring.thresholds import calibration_warnings, default_calibration, rows_needed
 from stealthrl.stages import Stage, training_stage
+from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.setup import (
     calibration_rows,
     is_source,
@@ -91,10 +91,10 @@ class TrainingPlan:
             yield from calibration_warnings(config, default_calibration(config, sources))
 
 
-def resumed_config(stored_path: Path, preset_or_file: str | None, overrides: Sequence[str]) -> Config:
+def resumed_config(run: RunFolder, preset_or_file: str | None, overrides: Sequence[str]) -> Config:
     """The run's own config, overridden by what the command gives."""
-    stored = load_config(str(stored_path))
-    if "validation" not in parse_yaml(stored_path.read_text(encoding="utf-8"), str(stored_path)):
+    stored = run.read_config()
+    if "validation" not in parse_yaml(run.config.read_text(encoding="utf-8"), str(run.config)):
         # A config stored without these keys means composite mode and no validation, whatever its preset says.
         overrides = ["reward.mode=composite", f"validation={stored.validation.model_dump_json()}", *overrides]
     config = load_config(preset_or_file, overrides, base=stored.model_dump())

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from stealthrl.config import READING_KEYS, Config, dump_config, load_config
 from stealthrl.config.policy import SAMPLING_KEYS
+from stealthrl.config.schema import EvaluationConfig
 from stealthrl.data.reader import read_records
 from stealthrl.data.writer import record_line
 from stealthrl.errors import UserError
@@ -65,8 +66,12 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         write_atomically(self.config, dump_config(config).encode())
 
-    def read_config(self) -> Config:
-        return load_config(str(self.config))
+    def read_config(self, overrides: Sequence[str] = ()) -> Config:
+        config = load_config(str(self.config), overrides)
+        # A config from before `rollout.draws` names its release's default judge, which the user did not choose.
+        if "draws" not in config.rollout.model_fields_set and config.evaluation.judge == _JUDGE_OF_0_1:
+            return config.updated({"evaluation.judge": EvaluationConfig().judge})
+        return config
 
     def config_for_use(
         self, preset_or_file: str | None = None, overrides: Sequence[str] = (), kept: Sequence[str] = ()
@@ -74,11 +79,8 @@ class RunFolder:
         """The config of a command that uses this run: the run's under its own. No preset overrides `kept`."""
         if not self.config.is_file():
             raise UserError(f"{self.path} is not a run folder: it has no config.yaml.")
-        trained = load_config(str(self.config), _NOT_INHERITED.split())
+        trained = self.read_config(_NOT_INHERITED.split())
         base = trained.model_dump(exclude={"resources": True, "data": set(READING_KEYS)})
-        # A config from before `rollout.draws` names its release's default judge, which the user did not choose.
-        if "draws" not in trained.rollout.model_fields_set and trained.evaluation.judge == _JUDGE_OF_0_1:
-            del base["evaluation"]["judge"]
         return load_config(preset_or_file, overrides, base=base, kept=kept)
 
     def read_sources(self) -> list[Record]:

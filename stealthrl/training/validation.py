@@ -1,7 +1,7 @@
 """Validates the policy on held-out sources. Meaning is judged by the reward's own NLI model."""
 
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from stealthrl.rewriting import rewrite
 from stealthrl.text import copy_rate
 from stealthrl.training.calibration import detector_scores, flagged_by
 from stealthrl.training.setup import RunSetup
+
+_LIKELY = 0.5
 
 
 class Validator:
@@ -99,13 +101,15 @@ class Validator:
         return Resampler(rows).evasions(rows, before, after, counts, threshold)[:, 0]
 
 
-def best_row(rows: Iterable[Mapping[str, Any]], best_by: str) -> Mapping[str, Any] | None:
+def best_row(rows: Sequence[Mapping[str, Any]], best_by: str) -> Mapping[str, Any] | None:
     """The best trained version's validation. Ties go to the higher strict evasion, and then to the later step."""
 
     def merit(row: Mapping[str, Any]) -> tuple[float, ...]:
         evasion = (row["faithful_evasion"] or 0, row["strict_evasion"] or 0, row["step"])
         if best_by == "fpr_gap":  # Meaning comes first, as empty rewrites would have no gap either.
-            return (row["entailment"] > 0.5, -abs(row["fpr_gap"]), *evasion)
+            return (row["entailment"] > _LIKELY, -abs(row["fpr_gap"]), *evasion)
         return evasion
 
+    # Release 0.1.0 gave no reasons. Its verdicts were more generous, so none made since could beat them.
+    rows = [row for row in rows if any("reasons" in each for each in row.get("rewrites", ()))] or rows
     return max((row for row in rows if row["step"] and row[best_by] is not None), key=merit, default=None)

@@ -113,7 +113,7 @@ def sweep(
 def plan_training(data: "Data | None", out: Destination, given: Settings, detectors: Detectors = ()) -> TrainingPlan:
     """A new run's plan, or that of the run in the destination, which must be the same experiment."""
     folder, sources = RunFolder(out.folder), sources_of(data, "data")
-    loaded = resumed_config(folder.config, *given) if out.resume else load_config(*given)
+    loaded = resumed_config(folder, *given) if out.resume else load_config(*given)
     loaded = with_detectors(loaded, detectors)
     if out.resume:
         check_same_config(folder.read_config(), loaded)

@@ -15,6 +15,7 @@ from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.records import Pair
 from stealthrl.scoring.specs import check_spec, judge_spec
 from stealthrl.text import words
+from stealthrl.training.plan import resumed_config
 from stealthrl.training.run_folder import RunFolder
 from tests import tiny
 from tests.scoring import LONG
@@ -89,6 +90,13 @@ def test_strict_is_the_same_judge_at_a_cautious_setting(entailment, faithful, st
     assert [reason["kind"] for reason in verdict["reasons"]] == kinds
 
 
+def test_a_pairs_measures_do_not_depend_on_its_batch(judge):
+    alone = Pair("She sold the old red house.", "Anna sold the house.")
+    in_context = Pair(*(f"Anna arrived. {side}" for side in alone))
+    scorer = by_words(SentenceEntailment, judge)
+    assert scorer([alone, in_context]) == [*scorer([alone]), *scorer([in_context])]
+
+
 def test_the_gate_is_shut_wherever_the_judge_would_refuse():
     assert gate.OPENS_AT >= verdicts.FAITHFUL_ABOVE
     pair = Pair(OPENED, "In 1923, they opened the bridge.")
@@ -150,5 +158,7 @@ def test_measured_errors_are_claimed_only_for_the_default_judge():
 )
 def test_a_run_passes_on_a_judge_that_its_user_chose_and_not_an_old_default(tmp_path, stored, is_kept):
     (run := RunFolder(tmp_path)).config.write_text(stored)
-    expected = run.read_config() if is_kept else load_config()
-    assert run.config_for_use(None, ()).evaluation.judge == expected.evaluation.judge
+    expected = load_config(str(run.config) if is_kept else None).evaluation.judge
+    assert run.config_for_use().evaluation.judge == expected
+    run.write_config(resumed_config(run, None, ()))
+    assert run.config_for_use().evaluation.judge == expected

@@ -7,7 +7,7 @@ from stealthrl.meaning.alignment import claims
 from stealthrl.meaning.prose import added_disguises, blemishes
 from stealthrl.meaning.verdicts import rule_reasons
 from stealthrl.records import Pair
-from stealthrl.text import copy_rate, sentences
+from stealthrl.text import copy_rate, sentences, words
 
 SOURCE = "The council of Leeds voted on Monday to build 40 new homes, which will open to families in the spring."
 REWRITE = "On Monday, the Leeds council approved 40 new houses, and families can move into them in spring."
@@ -47,6 +47,17 @@ def test_a_claim_of_a_long_document_is_as_short_as_one_of_a_passage():
     assert all(claim.support == (claim.sentence.replace("rests", "stands"),) for claim in found[:2000])
 
 
+@pytest.mark.parametrize("between", ["\n- ", " and "])
+def test_text_without_full_stops_is_read_in_pieces(between):
+    items = [f"pier number {n} stands in the river" for n in range(400)]
+    found = claims(Pair(between.join(items), " ".join(f"{each.capitalize()}." for each in items)))
+    assert max(len(words(" ".join(claim.context))) for claim in found) < 500
+
+
+def test_a_number_of_any_length_is_read():
+    assert "number" in faults("It is 2.", f"It is 2 1{'000' * 1500}.")
+
+
 @pytest.mark.parametrize(
     ("source", "text"),
     [
@@ -68,6 +79,16 @@ def test_a_claim_of_a_long_document_is_as_short_as_one_of_a_passage():
         ("Tip the milk into the glass.", "Pour the milk into the glass."),
         ("Use the *first* door.", "Take the *first* door."),
         ("Le chat dort sur la table de la cuisine.", "Le chat sommeille sur la table de la cuisine."),
+        ("She was born in France in January.", "She is French, and was born in Jan."),
+        ("They fear artificial intelligence on television.", "They fear AI on TV."),
+        ("The reply was simple: no.", "The answer was simple: no."),
+        ("We left at 9:00.", "We left at 9."),
+        ("They pulled with all their might.", "They pulled with all their strength."),
+        ("It fell to -5 on days 3-4.", "On days 3 to 4 it fell to 5 below zero."),
+        (
+            "Zinc was tried. It cured. Iron was tried. It failed.",
+            "Iron was tried. It failed. We tried zinc. It cured.",
+        ),
         ("Of the two, one is old.", "Of course, of the two one is old...\n"),
     ],
 )
@@ -76,12 +97,26 @@ def test_the_same_facts_in_other_words_break_no_rule(source, text):
 
 
 @pytest.mark.parametrize(
-    ("source", "text", "kind", "words"),
+    ("source", "text", "kind", "at_fault"),
     [
         ("There were three.", "There were four.", "number", ["4", "3"]),
         ("It rose 2.5%.", "It rose 25%.", "number", ["25", "2.5"]),
         ("It has 2 million users.", "It has 2 billion users.", "number", ["2000000000", "2000000"]),
         ("It is 110 km long and wide.", "It is long and wide.", "number", ["110"]),
+        ("It fell to -5 degrees.", "It fell to 5 degrees.", "number", ["-5"]),
+        ("It cost $5.", "It cost £5.", "number", ["£", "$"]),
+        ("We met Dr. Smith.", "We met Dr. Jones.", "name", ["Jones", "Smith"]),
+        ("It has over 100 rooms across the site.", "It has 100 rooms across the site.", "bound", ["over"]),
+        (
+            "Zinc was tried. It cured. Iron was tried. It failed.",
+            "Zinc was tried. It failed. Iron was tried. It cured.",
+            "pronoun",
+            ["It"],
+        ),
+        (BRIDGE, f"Here you go: {BRIDGE}", "no prose", ["Here you go:"]),
+        (BRIDGE, f"Rewritten: {BRIDGE}", "no prose", ["Rewritten:"]),
+        (BRIDGE, f"{BRIDGE} ---", "no prose", ["---"]),
+        (f"{BRIDGE} It is safe.", BRIDGE + " It is safe." * 3, "repetition", []),
         ("We met Johnson there.", "We met Johnston there.", "name", ["Johnston", "Johnson"]),
         ("We met Maria there.", "We met Mario there.", "name", ["Mario", "Maria"]),
         ("Over 60 people came.", "Nearly 60 people came.", "bound", ["Nearly", "Over"]),
@@ -107,8 +142,8 @@ def test_the_same_facts_in_other_words_break_no_rule(source, text):
         (f"{BRIDGE} {TRAINS}", f"{BRIDGE} {TRAINS} {TRAINS}", "repetition", []),
     ],
 )
-def test_a_broken_rule_names_its_kind_and_its_words(source, text, kind, words):
-    assert faults(source, text)[kind] == words
+def test_a_broken_rule_names_its_kind_and_its_words(source, text, kind, at_fault):
+    assert faults(source, text)[kind] == at_fault
 
 
 def test_a_number_must_stay_near_its_sentence():

@@ -65,3 +65,9 @@ def test_only_the_gates_model_helps_and_it_keys_the_rewrites():
     assert [model.name for model in rewriting_stage(config).models] == [config.model.name, gate]
     pinned = (config.updated({"revisions": {config.model.name: "a", gate: revision}}) for revision in "bc")
     assert len({Policy(each, None).identity() for each in pinned}) == 2
+
+
+def test_the_chunks_that_stayed_are_counted():
+    policy, sources = Policy(load_config("cpu"), None), [Record("1", f"{FIRST}\n\n{SECOND}")]
+    assert policy.chunks_left(sources, [f"{GOOD}\n\n{SECOND}"]).startswith("1 of 2 chunks stayed unchanged")
+    assert policy.chunks_left(sources, [f"{GOOD}\n\nThe keys come in spring."]) is None

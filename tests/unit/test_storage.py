@@ -62,11 +62,11 @@ def test_logs_are_cut_back_to_a_step_past_a_torn_line(tmp_path):
 def test_resuming_may_lengthen_a_run_but_not_change_it(tmp_path):
     folder = RunFolder(tmp_path)
     folder.write_inputs(CONFIG, SOURCES)
-    longer = resumed_config(folder.config, None, ["trainer.max_steps=500", "resources.rollout.replicas=2"])
+    longer = resumed_config(folder, None, ["trainer.max_steps=500", "resources.rollout.replicas=2"])
     assert (longer.trainer.max_steps, longer.trainer.keep_checkpoints) == (500, 2)
     with pytest.raises(UserError, match="reward.detectors.1.weight was 1.0 and is now 2.0"):
         resumed_config(
-            folder.config, None, ["reward.detectors=[roberta-base-openai-detector, {name: fast-detectgpt, weight: 2}]"]
+            folder, None, ["reward.detectors=[roberta-base-openai-detector, {name: fast-detectgpt, weight: 2}]"]
         )
     assert folder.read_sources() == SOURCES
     with pytest.raises(UserError, match="new.jsonl, line 9 differs from .*sources.jsonl, line 2"):
@@ -77,10 +77,10 @@ def test_resuming_may_lengthen_a_run_but_not_change_it(tmp_path):
 def test_a_run_from_before_the_faithful_reward_resumes_with_its_preset(tmp_path, preset):
     old = load_config(preset, ["reward.mode=composite"]).model_dump(mode="json", exclude={"validation", "calibration"})
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(old))
-    resumed = resumed_config(tmp_path / "config.yaml", preset, [])
+    resumed = resumed_config(RunFolder(tmp_path), preset, [])
     assert (resumed.reward.mode, resumed.validation.sources) == ("composite", 0)
     with pytest.raises(UserError, match="reward.mode was 'composite'"):
-        resumed_config(tmp_path / "config.yaml", preset, ["reward.mode=faithful"])
+        resumed_config(RunFolder(tmp_path), preset, ["reward.mode=faithful"])
 
 
 def test_rewriting_goes_on_under_another_reward_but_not_another_prompt():

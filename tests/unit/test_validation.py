@@ -68,6 +68,8 @@ def test_the_best_is_a_trained_version():
     rows = [dict(zip(keys, row, strict=True)) for row in [*figures, collapsed]]
     assert [best_row(rows, by)["step"] for by in ("faithful_evasion", "fpr_gap")] == [10, 30]
     assert best_row(rows[:1], "faithful_evasion") is None
+    with_reasons = rows[3] | {"step": 50, "rewrites": [{"reasons": []}]}
+    assert best_row([*rows, with_reasons], "faithful_evasion") == with_reasons
 
 
 def test_only_a_better_version_replaces_the_best_even_after_a_resume(tmp_path):
