@@ -117,9 +117,9 @@ def changed_facts(claim: Claim, other: Vocabulary) -> Iterator[tuple[str, str]]:
             yield "name", name
     for kind, qualifier, stand_in in _QUALIFIER_PATTERNS:
         if found := qualifier.search(in_digits):
-            # A word that the sentence uses for something else stands for that, and not for the qualifier.
-            spare, used = (Counter(stand_in.findall(each.lower())) for each in (support, qualifier.sub("", in_digits)))
-            if not spare - used:
+            # A word that the sentence has elsewhere stands for that, and not for a bound. One hedge can stand for two.
+            elsewhere = "" if kind == "certainty" else qualifier.sub("", in_digits)
+            if Counter(stand_in.findall(support.lower())) <= Counter(stand_in.findall(elsewhere.lower())):
                 yield kind, found[0]
     own, others = set(words(sentence)), set(words(support))
     for these, those in (_PRONOUNS, _PRONOUNS[::-1]):
