@@ -239,8 +239,10 @@ def test_a_run_is_trained_used_and_its_models_are_freed(policy, gpt2, encoder, j
     evaluated = [row for row in found.samples if row["method"] == "policy"]
     made = stealthrl.paraphrase([row["text"] for row in data], run=run)[::3]
     assert [row["text"] for row in made] == [row["text"] for row in evaluated]
-    verdicts = stealthrl.judge(made, overrides={"evaluation.judge": judge})
-    assert verdicts == [{key: row[key] for key in ("faithful", "strict", "entailment")} for row in evaluated]
+    verdicts = stealthrl.judge(made, entailment=True, overrides={"evaluation.judge": judge})
+    for verdict, row in zip(verdicts, evaluated, strict=True):
+        assert verdict.pop("entailment") == pytest.approx(row["entailment"], abs=1e-5)
+        assert verdict == {key: row[key] for key in ("faithful", "strict", "reasons")}
     assert models() == before
 
 

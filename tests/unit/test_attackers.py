@@ -45,7 +45,7 @@ def test_an_untrained_model_is_called_weak_and_alone_meets_no_requirement(
     ]
     found = stealthrl.evaluate(
         [{"text": text, "label": "ai"} for text in tiny.TEXTS[:3]],
-        detectors=[length],
+        detectors=[{"function": length, "min_words": 1}],
         thresholds={"callable:length": -1},
         methods=methods,
         require="evasion<=1",

@@ -20,7 +20,7 @@ def attack(tries, finish_reason="stop", screen_below=0):
             spec: [{"score": SCORES[pair.text]} if pair.text else None for pair in pairs]
             for spec, pairs in asked.items()
         },
-        score_with=lambda config, spec, pairs: [{"faithful": pair.text.startswith("true")} for pair in pairs],
+        score_with=lambda config, spec, pairs: [{"sentence/0": float(pair.text.startswith("true"))} for pair in pairs],
     )
     policy, detectors = Policy(load_config(), None), [DetectorConfig(name="mage")]
     best_of = BestOf(f"best-of-{len(tries)}", policy, len(tries), detectors, screen_below)

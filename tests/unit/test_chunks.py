@@ -71,6 +71,7 @@ def test_rewrites_are_joined_with_their_paragraphs_and_say_if_any_part_was_cut_o
     long, short = asyncio.run(
         rewrite(
             SimpleNamespace(sample=sample, shares=lambda each: [each], replicas=1),
+            None,
             prompts,
             None,
             RolloutConfig(part_words=20),

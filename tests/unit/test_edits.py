@@ -13,7 +13,6 @@ from stealthrl.config import Config
 from stealthrl.errors import RunError, UserError
 from stealthrl.meaning.prose import added_disguises
 from stealthrl.meaning.spellings import misspellings
-from stealthrl.text import numbers
 
 TEXT = (
     'The big theatre was painted in a grey colour in 1987. "It\'s important," said the neighbor -- and quickly left. '
@@ -84,7 +83,7 @@ def test_an_edit_has_the_effect_that_it_declares(name):
     edit = EDITS[name]
     edited = edit(TEXT, 1.0, 0)
     assert added_disguises(TEXT, edited) == (edit.effect is Effect.DISGUISED)
-    assert (numbers(edited) != numbers(TEXT)) == (edit.effect is Effect.ALTERED)
+    assert (re.findall(r"\d", edited) != re.findall(r"\d", TEXT)) == (edit.effect is Effect.ALTERED)
 
 
 @given(st.text(), st.sampled_from(list(EDITS)))

@@ -157,7 +157,7 @@ def test_measured_errors_are_claimed_only_for_the_default_judge():
     ],
 )
 def test_a_run_passes_on_a_judge_that_its_user_chose_and_not_an_old_default(tmp_path, stored, is_kept):
-    (run := RunFolder(tmp_path)).config.write_text(stored)
+    (run := RunFolder(tmp_path)).config.write_text(f"{stored}\nvalidation: {{sources: 0}}")
     expected = load_config(str(run.config) if is_kept else None).evaluation.judge
     assert run.config_for_use().evaluation.judge == expected
     run.write_config(resumed_config(run, None, ()))

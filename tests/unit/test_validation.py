@@ -1,11 +1,13 @@
 """Validation, the choice of the best version, and the warnings of a run that goes wrong."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from stealthrl.config import load_config
 from stealthrl.records import Adapter, Completion, Group, LearnerState, Record, ScoreFailure, TrainingState
+from stealthrl.scoring.specs import reward_scorers
 from stealthrl.scoring.thresholds import Calibrated
 from stealthrl.training.report import symptoms
 from stealthrl.training.session import Recorder, spreads
@@ -15,14 +17,14 @@ from stealthrl_jobs.output.destination import Destination
 
 DETECTOR = "python:own:detector"
 CONFIG = load_config(None, [f"reward.detectors=[{DETECTOR}]"])
-PASSES = {DETECTOR: {"score": 0.0}, "semantic": {"entailment": 0.9, "sentence/0": 0.9}}
+PASSES = {DETECTOR: {"score": 0.0}, "semantic": {"sentence/0": 0.999}}
 CAUGHT = {DETECTOR: {"score": 0.1}}
 
 
 def validated(*rows):
     """A row is a source, whose text says whether it is flagged, and the scores of its rewrite."""
 
-    class Parts:
+    class Sampler:
         replicas = 1
 
         def shares(self, prompts):
@@ -31,21 +33,25 @@ def validated(*rows):
         async def sample(self, prompts, adapter):
             return [Group(each.source, (), (Completion((), (), "stop", "A rewrite."),), 3) for each in prompts]
 
-        async def score(self, pairs):
+    def scorer(spec):
+        async def score(pairs):
             if pairs[0].source:
-                return [PASSES | scores for _, scores in rows]
+                return [{spec.name: (PASSES | scores)[spec.name]} for _, scores in rows]
             return [{DETECTOR: {"score": float(pair.text == "flagged")}} for pair in pairs]
 
+        return SimpleNamespace(spec=spec, score=score)
+
+    scorers = [scorer(spec) for spec in reward_scorers(CONFIG) if spec.name in PASSES]
     setup = RunSetup({DETECTOR: Calibrated(0.0, None, "data")}, Split([], [source for source, _ in rows]))
-    return asyncio.run(Validator(CONFIG, setup, Parts(), Parts(), Parts())(Adapter(3, "", b"")))
+    return asyncio.run(Validator(CONFIG, setup, Sampler(), scorers)(Adapter(3, "", b"")))
 
 
 def test_evasion_is_a_share_of_the_sources_that_are_flagged():
     flagged = Record("1", "flagged", "ai")
     row = validated(
         (flagged, {}),
-        (flagged, {"semantic": {"entailment": 0.9, "sentence/0": 0.5}}),
-        (flagged, {"semantic": {"entailment": 0.5}}),
+        (flagged, {"semantic": {"sentence/0": 0.98}}),
+        (flagged, {"semantic": {"sentence/0": 0.9}}),
         (flagged, CAUGHT),
         (flagged, {DETECTOR: ScoreFailure("broken")}),
         (Record("2", "never flagged", "ai"), {}),

@@ -183,7 +183,7 @@ def _attacks(verdict: Verdict, audit: Audit) -> Iterator[Line]:
     if verdict.tpr.value is not None and (strongest := audit.table.strongest_paraphraser()):
         method, attacker = strongest
         is_what = [Name(method.name), " is ", Name(attacker.model), f", {attacker.training}. {attacker.caveat}"]
-        yield Line("Strongest paraphraser", is_what)
+        yield Line("Paraphraser", is_what)
     if audit.table.pending:
         *names, _ = (word for name in audit.table.pending for word in (Name(name), ", "))
         yield Line("Still to run", [*names, "."])
