@@ -113,11 +113,11 @@ def leaning_judge(folder, bias, **settings):
 
 
 def plain_spoken_model(folder, **settings):
-    """It writes only letters, as a rewrite with a control character is never faithful."""
+    """It writes only short words, as a rewrite with a control character or a made-up word is never faithful."""
     language_model(folder, "gpt2", **settings)
     model, spelling = transformers.AutoModelForCausalLM.from_pretrained(folder), tokenizer()
     spelt = [spelling.decode([token]) for token in range(VOCABULARY)]
-    plain = torch.tensor([text.isascii() and text.strip(" ").isalpha() for text in spelt])
+    plain = torch.tensor([text.isascii() and text[:1] == " " and text[1:].islower() for text in spelt])
     with torch.no_grad():  # The last hidden state's first number is fixed, and so gives each token a bias.
         model.transformer.ln_f.weight[0], model.transformer.ln_f.bias[0] = 0, 10
         model.lm_head.weight[:, 0] = torch.where(plain, 0, -5)

@@ -31,6 +31,7 @@ from stealthrl.stages import tuning_stage, with_own_resources
 from stealthrl.training.plan import TrainingPlan, check_same_config, check_same_sources
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.session import run_training
+from stealthrl.training.setup import NothingFlaggedError
 
 
 class RepairPipeline:
@@ -82,7 +83,13 @@ class RepairPipeline:
             say(f"Training a policy against {against.name}.", "bold")
             for warning in plan.warnings():
                 warn(warning)
-            self.cache.backend.run(run_training(plan, self.cache.backend, output, time.monotonic()))
+            try:
+                self.cache.backend.run(run_training(plan, self.cache.backend, output, time.monotonic()))
+            except NothingFlaggedError:  # Such a detector needs its repair most.
+                warn(f"{against.name} flags none of the AI texts, so the policy trains on unflagged ones.")
+                folder.config.unlink()
+                self.config = self.config.updated({"data.flagged_only": False})
+                return self.train_policy(against, folder_name)
         return Policy(config, folder.read_policy())
 
     def fine_tune(self, role: str, rows: Sequence[Record], folder_name: str) -> DetectorConfig:

@@ -112,7 +112,7 @@ def changed_facts(claim: Claim, other: Vocabulary) -> Iterator[tuple[str, str]]:
     in_digits, context_in_digits = _in_digits(sentence), _in_digits(context)
     known = _numbers(context_in_digits) | {Decimal(_LOOSE[word]) for word in words(context) if word in _LOOSE}
     yield from (("number", f"{number:f}") for number in sorted(_numbers(in_digits) - known))
-    for name in _CAPITALISED.findall(sentence):
+    for name in () if sentence.isupper() else _CAPITALISED.findall(sentence):
         if not (other.has_name(name, sentence) or _is_spelt_out(name, support)):
             yield "name", name
     for kind, qualifier, stand_in in _QUALIFIER_PATTERNS:

@@ -26,6 +26,10 @@ _DOCUMENTS_PER_HELD_OUT = 10
 _SCREENED_AT_ONCE = 64
 
 
+class NothingFlaggedError(UserError):
+    """Only flagged sources are wanted, and there are none."""
+
+
 @dataclass(frozen=True)
 class Split:
     training: list[Record]
@@ -66,9 +70,10 @@ async def split_sources(sources: Sequence[Record], config: Config, are_flagged: 
     training = [chunk for source in training for chunk in split_record(source, config.rollout)]
     if screen or data.max_sources:
         training = await _first_flagged(_stratified(training), data.max_sources or len(training), screen)
+    if not training and screen:
+        raise NothingFlaggedError("No source is left to train on: data.flagged_only is set, and no detector flags one.")
     if not training:
-        cause = "data.flagged_only is set, and no detector flags one" if screen else "validation holds out every text"
-        raise UserError(f"No source is left to train on: {cause}.")
+        raise UserError("No source is left to train on: validation holds out every text.")
     return Split(training, validation)
 
 

@@ -32,14 +32,17 @@ def repair(tmp_path_factory, gpt2, encoder, classifier):
         f"semantic={{model: {encoder}, layer: 1, entailment_model: {tiny.leaning_judge(folder / 'screen', 20)}}}",
         f"quality.perplexity_model={gpt2}",
         f"evaluation.judge={tiny.leaning_judge(folder / 'the-judge', 21)}",
-        "trainer.max_steps=1",
+        "trainer={max_steps: 1, warm_start_steps: 0}",
+        "rollout.draws=1",
+        "scoring.dtype=float32",
         "harden={batch_size: 4, epochs: 8, learning_rate: 0.003, rewritten_texts: 30, attacked_texts: 12, best_of: 3}",
     ]
     arguments = ["harden", "--detector", f"hf:{classifier}", "--data", data, "--out", folder / "out"]
     first = Command(*arguments, "--backend", "ray", settings=settings)
     first.wait_for("Step 2/")
     os.killpg(first.process.pid, signal.SIGINT)
-    assert "--resume" in first.finish(130).stderr and first.processes() == []
+    said = first.finish(130).stderr
+    assert "--resume" in said and "flags none of the AI texts" in said and first.processes() == []
     again = partial(Command, *arguments, "--resume", settings=settings)
     return SimpleNamespace(out=folder / "out", said=again().finish().stderr, again=again, data=data, test=test)
 

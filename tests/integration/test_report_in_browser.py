@@ -75,7 +75,7 @@ def test_it_starts_with_the_verdict_and_shows_failures_beside_successes(report):
         "By length",
         "most wrongly accused",
         "passes the strict",
-        "changes the meaning",
+        "the judge refuses it",
         "Still caught",
     ):
         assert part in shown

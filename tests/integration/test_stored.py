@@ -1,6 +1,7 @@
 """What earlier releases wrote is resumed, read and used."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -21,6 +22,11 @@ def stealthrl(folder, command):
     return Command(*command.split(), cwd=folder).finish()
 
 
+def scorers_at_work(said):
+    """But for the judge, which asks other questions than it did."""
+    return set(re.findall(r"Scoring .* with (\S+)\.", said)) - {"judge"}
+
+
 def read(path):
     return rows(path.read_text()) if path.suffix == ".jsonl" else json.loads(path.read_text())
 
@@ -31,6 +37,8 @@ PROSE += tuple(f"{key}_reason" for key in FIRST_RESULT)
 # The stored evaluations set thresholds on too few rows to give any figure at a target now.
 AT_A_TARGET = ("thresholds", "comparison", "detector_pairs")
 AT_A_TARGET += tuple(key for key, value in FIRST_RESULT.items() if isinstance(value, dict))
+# The judge and the gate have more rules now, which refuse the tiny policy's made-up words.
+BY_THE_RULES = ("faithful", "strict", "gate/facts")
 
 
 def test_a_run_goes_on_from_its_checkpoint(stored):
@@ -45,9 +53,7 @@ def test_a_run_goes_on_from_its_checkpoint(stored):
 def test_a_runs_rewards_are_explained_as_it_stored_them(stored):
     explained = rows(stealthrl(stored, "reward run/samples.jsonl --run run").stdout)
     then = [{key: row[key] for key in ("reward", "terms")} for row in read(stored / "run/samples.jsonl")]
-    for terms in (row["terms"] for row in then if row["terms"]["gate/entailment"] == 0):
-        del terms["gate/facts"]  # It was stored even if they had not been read.
-    assert_holds(explained, then)
+    assert_holds(explained, then, but=BY_THE_RULES)
 
 
 @pytest.mark.parametrize("options", ["--resume --out evaluation", "--out again"])
@@ -60,10 +66,10 @@ def test_an_evaluation_gives_its_figures_from_kept_work_and_afresh(stored, optio
         if row["method"] == "homoglyph":  # An edit is no longer sent to the models that measure meaning and quality.
             for key in [key for key in row if key.startswith(MEASURES)]:
                 del row[key]
-    assert ("Rewriting" in said, "Scoring" in said) == ("again" in options,) * 2
+    assert ("Rewriting" in said, bool(scorers_at_work(said))) == ("again" in options,) * 2
     out = stored / options.split()[-1]
     assert_holds(read(out / "results.json"), results, but=PROSE + AT_A_TARGET)
-    assert_holds(read(out / "samples.jsonl"), samples)
+    assert_holds(read(out / "samples.jsonl"), samples, but=BY_THE_RULES)
 
 
 def test_rewrites_go_on_from_their_file(stored):
@@ -80,7 +86,7 @@ def test_a_repair_is_resumed_without_new_work_and_its_detector_is_used(stored):
     before = [read(stored / "repair" / name) for name in names]
     repeated = "harden --detector hf:models/classifier --data train.jsonl --run run --out repair --resume"
     said = stealthrl(stored, repeated).stderr
-    assert not any(work in said for work in ("Rewriting", "Scoring", "Fine-tuning"))
+    assert "Rewriting" not in said and "Fine-tuning" not in said and not scorers_at_work(said)
     assert_holds([read(stored / "repair" / name) for name in names], before, but=PROSE + AT_A_TARGET)
 
     arguments = ("score", "repair/held_back.jsonl", "--detector", "hf:repair/detector")

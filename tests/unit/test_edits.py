@@ -82,7 +82,7 @@ def test_an_edit_is_seeded_and_grows_with_its_strength(name):
 def test_an_edit_has_the_effect_that_it_declares(name):
     edit = EDITS[name]
     edited = edit(TEXT, 1.0, 0)
-    assert added_disguises(TEXT, edited) == (edit.effect is Effect.DISGUISED)
+    assert bool(added_disguises(TEXT, edited)) == (edit.effect is Effect.DISGUISED)
     assert (re.findall(r"\d", edited) != re.findall(r"\d", TEXT)) == (edit.effect is Effect.ALTERED)
 
 

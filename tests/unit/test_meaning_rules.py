@@ -82,6 +82,7 @@ def test_a_number_of_any_length_is_read():
         ("She was born in France in January.", "She is French, and was born in Jan."),
         ("They fear artificial intelligence on television.", "They fear AI on TV."),
         ("The reply was simple: no.", "The answer was simple: no."),
+        ("THE ROAD IS SHUT TODAY.", "The road is closed today."),
         ("We left at 9:00.", "We left at 9."),
         ("They pulled with all their might.", "They pulled with all their strength."),
         ("It fell to -5 on days 3-4.", "On days 3 to 4 it fell to 5 below zero."),
