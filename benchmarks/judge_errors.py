@@ -36,8 +36,9 @@ def planted(file: str) -> Iterator[Row]:
 def by_a_policy() -> Iterator[Row]:
     """A trained policy's rewrites of the planted set's sources, but for those whose label is in doubt."""
     sources = {row["id"]: row["source"] for row, _ in read_rows(FOLDER / "planted.jsonl")}
-    rows = (row for row, _ in read_rows(FOLDER / "policy_rewrites.jsonl"))
-    return (row | {"source": sources[row["id"]]} for row in rows if row["keeps_meaning"] is not None)
+    for row, _ in read_rows(FOLDER / "policy_rewrites.jsonl"):
+        if row["keeps_meaning"] is not None:
+            yield row | {"source": sources[row["id"]], "change": f"rollout.draws={row['draws']}"}
 
 
 def labelled_sets(public: Path | None, is_tuning: bool) -> dict[str, list[Row]]:
