@@ -7,7 +7,7 @@ from stealthrl.meaning.verdicts import rule_reasons, weakest_entailment
 from stealthrl.records import Measures, Pair
 from stealthrl.text import copy_rate, words
 
-# A smaller NLI model than the judge's overlooks more, so it must be surer.
+# A ramp across the judge's cut-offs, so that a near miss still tells the policy which way to go.
 OPENS_AT, FULLY_OPEN_AT = 0.97, 0.995
 
 

@@ -7,9 +7,10 @@ from stealthrl.meaning.alignment import Claim, claims
 from stealthrl.meaning.rules import breaches
 from stealthrl.records import Measures, Pair, Row
 
-# The entailment that every sentence needs. NLI models give a near word ("county", "township") up to 0.95.
-FAITHFUL_ABOVE = 0.95
-STRICT_ABOVE = 0.99
+# The entailment that every sentence needs. A policy that is trained against one NLI model learns the near words that
+# others overlook too ("dislike", "distrust"), and those nearly all get more than 0.95.
+FAITHFUL_ABOVE = 0.99
+STRICT_ABOVE = 0.995
 DOUBTFUL = "doubtful"  # The one kind of reason that refuses only the strict verdict.
 
 _OF_A_CLAIM = "sentence/"

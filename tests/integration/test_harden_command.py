@@ -39,10 +39,9 @@ def repair(tmp_path_factory, gpt2, encoder, classifier):
     ]
     arguments = ["harden", "--detector", f"hf:{classifier}", "--data", data, "--out", folder / "out"]
     first = Command(*arguments, "--backend", "ray", settings=settings)
-    first.wait_for("Step 2/")
+    assert "flags none of the AI texts" in first.wait_for("Step 2/")
     os.killpg(first.process.pid, signal.SIGINT)
-    said = first.finish(130).stderr
-    assert "--resume" in said and "flags none of the AI texts" in said and first.processes() == []
+    assert "--resume" in first.finish(130).stderr and first.processes() == []
     again = partial(Command, *arguments, "--resume", settings=settings)
     return SimpleNamespace(out=folder / "out", said=again().finish().stderr, again=again, data=data, test=test)
 

@@ -82,7 +82,7 @@ def test_a_pronoun_is_read_with_the_sentences_around_it(judged):
 
 @pytest.mark.parametrize(
     ("entailment", "faithful", "strict", "kinds"),
-    [(0.9, False, False, ["added or changed"]), (0.98, True, False, ["doubtful"]), (0.995, True, True, [])],
+    [(0.98, False, False, ["added or changed"]), (0.993, True, False, ["doubtful"]), (0.997, True, True, [])],
 )
 def test_strict_is_the_same_judge_at_a_cautious_setting(entailment, faithful, strict, kinds):
     verdict = verdict_of(Pair(OPENED, "In 1932 the bridge opened."), {"sentence/0": entailment, "sentence/1": 0.999})
@@ -97,8 +97,8 @@ def test_a_pairs_measures_do_not_depend_on_its_batch(judge):
     assert scorer([alone, in_context]) == [*scorer([alone]), *scorer([in_context])]
 
 
-def test_the_gate_is_shut_wherever_the_judge_would_refuse():
-    assert gate.OPENS_AT >= verdicts.FAITHFUL_ABOVE
+def test_the_gate_is_fully_open_only_where_the_strict_judge_would_pass():
+    assert gate.FULLY_OPEN_AT >= verdicts.STRICT_ABOVE
     pair = Pair(OPENED, "In 1923, they opened the bridge.")
     assert gate.checks(pair, False, {"sentence/0": 1.0})["facts"] == 0
 

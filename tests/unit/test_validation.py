@@ -50,7 +50,7 @@ def test_evasion_is_a_share_of_the_sources_that_are_flagged():
     flagged = Record("1", "flagged", "ai")
     row = validated(
         (flagged, {}),
-        (flagged, {"semantic": {"sentence/0": 0.98}}),
+        (flagged, {"semantic": {"sentence/0": 0.993}}),
         (flagged, {"semantic": {"sentence/0": 0.9}}),
         (flagged, CAUGHT),
         (flagged, {DETECTOR: ScoreFailure("broken")}),
