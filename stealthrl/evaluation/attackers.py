@@ -6,7 +6,7 @@ from typing import Self
 from stealthrl.messages import counted
 from stealthrl.training.run_folder import RunFolder
 
-# The `cpu` preset needs about this many to beat its untrained model. `demo` has 160.
+# The `cpu` preset's reward barely rises over its first thousand. `demo` has 160.
 ENOUGH_SAMPLES = 1000
 
 

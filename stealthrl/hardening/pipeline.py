@@ -137,8 +137,9 @@ class RepairPipeline:
         learnt = learnt_rewrites(self.output.folder)
         open_pairs = [pair for pair, row in rewrites.items() if row.columns["method"] not in learnt]
         passed = set(screened(self.cache, with_own_resources(self.config), open_pairs))
-        kept = [
-            row for pair, row in rewrites.items() if pair in passed or row.text in learnt.get(row.columns["method"], ())
-        ]
+        passed |= {
+            pair for pair, row in rewrites.items() if (row.id, row.text) in learnt.get(row.columns["method"], ())
+        }
+        kept = [row for pair, row in rewrites.items() if pair in passed]
         say(f"Rewrites that keep the meaning, and are no copies: {len(kept):,} of {len(made) * len(sources):,}.")
         return kept

@@ -180,11 +180,11 @@ def is_tuned(repair: Path) -> bool:
     return bool(list_checkpoints(repair / "tuning" / AFTER / "checkpoints"))
 
 
-def learnt_rewrites(repair: Path) -> dict[str, set[str]]:
-    """By method, the rewrites that the detector in a repair's folder has begun to learn from."""
+def learnt_rewrites(repair: Path) -> dict[str, set[tuple[str, str]]]:
+    """By method, the id and text of each rewrite that the detector in a repair's folder has begun to learn from."""
     found = defaultdict(set)
     for row, _ in read_rows(repair / TRAINING_FILE) if is_tuned(repair) and (repair / TRAINING_FILE).exists() else ():
-        found[row["method"]].add(row["text"])
+        found[row["method"]].add((row["id"], row["text"]))
     return dict(found)
 
 
