@@ -75,6 +75,13 @@ def words_with_spaces(text: str) -> list[str]:
     return [word for piece in _split_unspaced(text) for word in _WORD_WITH_SPACES.findall(piece)]
 
 
+def cut_if_long(sentence: str, piece_words: int, longest: int | None) -> list[str]:
+    """Cuts a sentence of more than `longest` words into pieces, which concatenate to it."""
+    if longest is None or len(spaced := words_with_spaces(sentence)) <= longest:
+        return [sentence]
+    return ["".join(spaced[start : start + piece_words]) for start in range(0, len(spaced), piece_words)]
+
+
 def can_cut_between(before: str, after: str) -> bool:
     """Whether two consecutive sentences can stand apart. In a spaced script that takes a space: `a.b` is one word."""
     return before[-1].isspace() or _has_unspaced(before[-4:] + after[:2])

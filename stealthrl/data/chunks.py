@@ -8,7 +8,7 @@ import regex
 
 from stealthrl.config import RolloutConfig
 from stealthrl.records import Record
-from stealthrl.text import can_cut_between, count_words, sentences_with_spaces, words_with_spaces
+from stealthrl.text import can_cut_between, count_words, cut_if_long, sentences_with_spaces
 
 MIN_WORDS = 10  # Detectors do not score less, so a shorter chunk is merged with its neighbour.
 
@@ -82,7 +82,7 @@ def _pieces(paragraph: str, max_words: int, longest_sentence: int | None) -> lis
     packed: list[list[str]] = []
     count = 0  # The words of the last piece.
     for whole in sentences_with_spaces(paragraph):
-        for sentence in _cut(whole, max_words, longest_sentence):
+        for sentence in cut_if_long(whole, max_words, longest_sentence):
             more = count_words(sentence)
             if packed and not can_cut_between(packed[-1][-1], sentence):
                 more -= 1  # Its first word continues the piece's last.
@@ -95,9 +95,3 @@ def _pieces(paragraph: str, max_words: int, longest_sentence: int | None) -> lis
     if len(pieces) > 1 and count_words(pieces[-1]) < MIN_WORDS:
         pieces[-2:] = ["".join(pieces[-2:])]
     return pieces
-
-
-def _cut(sentence: str, max_words: int, longest: int | None) -> list[str]:
-    if longest is None or len(words := words_with_spaces(sentence)) <= longest:
-        return [sentence]
-    return ["".join(words[start : start + max_words]) for start in range(0, len(words), max_words)]

@@ -38,8 +38,15 @@ _PRIOR_ROWS = 5  # Each group starts with this many rows of the mean loss, so th
 FORMAT = 1
 TRAINING_FILE = "training.jsonl"
 
-_TUNING_KEYS = {"epochs", "batch_size", "learning_rate", "rewrite_weight", "max_group_weight"}
-_TUNING_KEYS |= {"mistyped_rows", "rewritten_texts"}
+_TUNING_KEYS = {
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "rewrite_weight",
+    "max_group_weight",
+    "mistyped_rows",
+    "rewritten_texts",
+}
 
 
 def epochs_for(rows: Sequence[Record]) -> int:

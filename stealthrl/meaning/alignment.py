@@ -14,7 +14,7 @@ import regex
 
 from stealthrl.meaning.lexicon import is_function_word
 from stealthrl.records import Pair
-from stealthrl.text import sentences_with_spaces, words, words_with_spaces
+from stealthrl.text import cut_if_long, sentences_with_spaces, words
 
 Side = Literal["source", "text"]
 
@@ -25,6 +25,7 @@ _MAX_SUPPORT = 4
 _MAX_CANDIDATES = 40  # For each word. A common one suggests only the sentences near the expected place.
 _CONTEXT_BEFORE, _CONTEXT_AFTER = 2, 1
 _MAX_SENTENCE_WORDS = 120  # Every claim that it supports reads all of it, so text without full stops must be cut.
+_PIECE_WORDS = 40  # Few enough for the sentences of the other side that may support one.
 _BEFORE_LIST_ITEM = regex.compile(r"(?<=\n)(?=[ \t]*[-*\u2022] )")
 
 _Stems = dict[str, float]  # With their weights.
@@ -50,15 +51,12 @@ def claims(pair: Pair) -> list[Claim]:
 def split_sentences(text: str) -> list[str]:
     """The sentences, which together hold every character but the plain white space between them."""
     found = (sentence for item in _BEFORE_LIST_ITEM.split(text) for sentence in sentences_with_spaces(item))
-    return [sentence for each in found for piece in _pieces(each) if (sentence := piece.strip(whitespace))]
+    pieces = (piece for each in found for piece in cut_if_long(each, _PIECE_WORDS, _MAX_SENTENCE_WORDS))
+    return [sentence for piece in pieces if (sentence := piece.strip(whitespace))]
 
 
-def _pieces(sentence: str) -> list[str]:
-    spaced = words_with_spaces(sentence)
-    if len(spaced) <= _MAX_SENTENCE_WORDS:
-        return [sentence]
-    size = _MAX_SENTENCE_WORDS // 3  # Few enough for the sentences of the other side that may support one.
-    return ["".join(spaced[start : start + size]) for start in range(0, len(spaced), size)]
+def stem(word: str) -> str:
+    return word[:_STEM_LETTERS]
 
 
 def _claims(
@@ -78,21 +76,21 @@ def _claims(
 
 
 def _stems(sentence: str) -> _Stems:
-    return {word[:_STEM_LETTERS]: _FUNCTION_WORD_WEIGHT if is_function_word(word) else 1.0 for word in words(sentence)}
+    return {stem(word): _FUNCTION_WORD_WEIGHT if is_function_word(word) else 1.0 for word in words(sentence)}
 
 
 def _matches(own: Sequence[_Stems], other: Sequence[_Stems]) -> list[list[int]]:
     """For each sentence, the other side's best match, and then those that cover most of its remaining words."""
     holders = defaultdict(list)
     for index, stems in enumerate(other):
-        for stem in stems:
-            holders[stem].append(index)
+        for each in stems:
+            holders[each].append(index)
 
     def best_match(stems: _Stems, expected: float) -> tuple[int, float]:
         overlap = Counter({min(max(0, round(expected)), len(other) - 1): 0.0})
-        for stem, weight in stems.items():
-            first = max(0, bisect(holders[stem], expected) - _MAX_CANDIDATES // 2)
-            overlap.update(dict.fromkeys(holders[stem][first : first + _MAX_CANDIDATES], weight))
+        for each, weight in stems.items():
+            first = max(0, bisect(holders[each], expected) - _MAX_CANDIDATES // 2)
+            overlap.update(dict.fromkeys(holders[each][first : first + _MAX_CANDIDATES], weight))
         return max(overlap.items(), key=lambda item: item[1] + 1 / (1 + abs(item[0] - expected)))
 
     found: list[list[int]] = [[] for _ in own]
@@ -102,5 +100,5 @@ def _matches(own: Sequence[_Stems], other: Sequence[_Stems]) -> list[list[int]]:
             if matched and overlap < _MIN_FURTHER_OVERLAP:
                 break
             matched.append(index)
-            remaining = {stem: weight for stem, weight in remaining.items() if stem not in other[index]}
+            remaining = {each: weight for each, weight in remaining.items() if each not in other[index]}
     return found

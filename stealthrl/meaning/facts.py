@@ -140,8 +140,7 @@ def _numbers(text: str) -> set[Decimal]:
 
 def _is_spelt_out(name: str, text: str) -> bool:
     """Whether the name is an acronym of common words in the text, as AI is of artificial intelligence."""
-    initials = "".join(word[0] if len(word) > 3 else " " for word in words(text))
-    return name.isupper() and name.lower() in initials
+    return name.isupper() and name.lower() in "".join(word[0] if len(word) > 3 else " " for word in words(text))
 
 
 def _pairs_of_initials(text: str) -> set[str]:
