@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 import torch.distributed
 
-from learner.loss import METRICS, Targets, grpo_loss
+from learner.loss import METRICS, Targets, grpo_loss, imitating
 from learner.policy import AdapterOptimizer, new_policy
 from stealthrl.config import Config
 from stealthrl.models.logprobs import TokenGroup, completion_logprobs, microbatches, token_budget
@@ -89,7 +89,9 @@ class GrpoLearner:
             own = list(islice(remaining, sum(len(group.completions) for group in batch)))
             if turn % self._rank.count == self._rank.index:
                 policy_logprobs = completion_logprobs(self.policy, batch, self._config.rollout.temperature)
-                loss, shares = grpo_loss(policy_logprobs, self._targets(own), trainer, kl_beta, update_tokens)
+                is_sampled = bool(own[0].completion.rollout_logprobs)
+                targets = self._targets(own) if is_sampled else imitating(policy_logprobs, batch)
+                loss, shares = grpo_loss(policy_logprobs, targets, trainer, kl_beta, update_tokens)
                 loss.backward()
                 metrics += torch.stack([shares[name] for name in METRICS])
         self._rank.all_reduce([metrics, *(parameter.grad for parameter in self._optimizer.parameters.values())])

@@ -1,14 +1,17 @@
 """The GRPO loss. Every tensor here has the shape (tokens,)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from stealthrl.config.policy import TrainerConfig
+from stealthrl.models.logprobs import TokenGroup
 
 METRICS = ("loss", "kl", "logprob_mismatch", "clipped_share")
 
+COPIED_WEIGHT = 0.05  # Most tokens of a text to imitate are its source's. At full weight they teach only copying.
 _MAX_LOG_RATIO = 20.0  # Keeps a product of two exponentials finite in float32.
 
 
@@ -19,6 +22,13 @@ class Targets:
     rollout_logprobs: Tensor
     reference_logprobs: Tensor
     advantages: Tensor
+
+
+def imitating(policy_logprobs: Tensor, groups: Sequence[TokenGroup]) -> Targets:
+    """Targets for texts that were not sampled. At a ratio of 1 and no KL, the loss has plain fine-tuning's gradient."""
+    is_copied = [token in group.prompt for group in groups for own in group.completions for token in own]
+    weights = torch.where(torch.tensor(is_copied, device=policy_logprobs.device), COPIED_WEIGHT, 1.0)
+    return Targets(policy_logprobs.detach(), policy_logprobs.detach(), weights)
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, trainer: TrainerConfig) -> Tensor:

@@ -33,7 +33,7 @@ class Prompt:
 @dataclass(frozen=True)
 class Completion:
     token_ids: tuple[int, ...]  # As sampled, with the stop token if there was one.
-    rollout_logprobs: tuple[float, ...]  # At the sampling temperature.
+    rollout_logprobs: tuple[float, ...]  # At the sampling temperature. Empty for a text to imitate.
     finish_reason: Literal["stop", "length"]
     text: str
 

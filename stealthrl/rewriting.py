@@ -1,24 +1,25 @@
 """Rewrites whole texts with a policy, which takes them a chunk at a time and may draw a refused chunk again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, TypedDict
 
 from stealthrl.config import Config, RolloutConfig
 from stealthrl.data.chunks import Chunk, chunks_for, joined
-from stealthrl.errors import RunError
 from stealthrl.hashing import derive_seed
-from stealthrl.meaning.gate import checks
-from stealthrl.meaning.verdicts import claim_key
+from stealthrl.meaning.gate import entailment_check, text_checks
+from stealthrl.meaning.swaps import Swap, with_swaps
 from stealthrl.messages import counted
 from stealthrl.protocols import Sampler, Scorer, together
-from stealthrl.records import Adapter, Completion, Group, Pair, Prompt, Record, Score, ScoreFailure
+from stealthrl.records import Adapter, Completion, Group, Pair, Prompt, Record
+from stealthrl.word_swaps import added, ask_gate, most_swaps, sure_swaps
 
 _PROMPTS_PER_CALL = 256
 _GATE_TO_KEEP = 0.5
-_ALL_ENTAILED = {claim_key(0): 1.0}
+
+_Place = tuple[int, int]  # The number of a prompt, and one of its seeds.
 
 
 class Rewrite(TypedDict):
@@ -42,13 +43,15 @@ class Policy:
     def chunks_left(self, sources: Sequence[Record], texts: Sequence[str]) -> str | None:
         """Says how many chunks of these rewrites stayed as they were for want of a draw that passed, if any did."""
         rollout = self.config.rollout
+        if not rollout.asks_gate:
+            return None
         pairs = zip(sources, texts, strict=True)
         stayed = [chunk.text in text for source, text in pairs for chunk in chunks_for(source.text, rollout)]
-        if rollout.draws == 1 or not any(stayed):
+        if not any(stayed):
             return None
         return (
-            f"{sum(stayed):,} of {counted(len(stayed), 'chunk')} stayed unchanged, as the gate refused all "
-            f"{rollout.draws} draws. With rollout.draws=1 every draw is kept, whatever it does to the meaning."
+            f"{sum(stayed):,} of {counted(len(stayed), 'chunk')} stayed unchanged, as the gate kept nothing of "
+            f"{counted(rollout.draws, 'draw')}."
         )
 
     def identity(self) -> str:
@@ -58,8 +61,9 @@ class Policy:
         # Stored caches were keyed without these two, so they count only where they differ from their defaults.
         cutting = self.config.rollout.model_dump(include={"part_words", "max_prompt_tokens"}, exclude_defaults=True)
         sampling = self.config.rollout.model_dump(include=keys) | cutting
-        if (draws := self.config.rollout.draws) > 1:
-            sampling |= {"draws": draws, "gate": self.config.revisions[self.config.semantic.entailment_model]}
+        if self.config.rollout.asks_gate:
+            sampling |= self.config.rollout.model_dump(include={"draws", "word_swaps"})
+            sampling["gate"] = self.config.revisions[self.config.semantic.entailment_model]
         return repr((self.config.revisions[model.name], model.dtype, sampling, self.adapter and self.adapter.id))
 
 
@@ -71,55 +75,79 @@ def rewrite_seeds(source: Record, seed: int, count: int = 1) -> tuple[int, ...]:
 async def rewrite(
     sampler: Sampler, gate: Scorer, prompts: Sequence[Prompt], adapter: Adapter | None, rollout: RolloutConfig
 ) -> list[list[Rewrite]]:
-    """For each prompt, a rewrite for each of its seeds. `gate` is asked only if `rollout.draws` is above 1."""
+    """For each prompt, a rewrite for each of its seeds. `gate` is asked only if `rollout.asks_gate`."""
     cut = [chunks_for(prompt.source.text, rollout) for prompt in prompts]
     asked = [
         Prompt(replace(prompt.source, text=chunk.text), tuple(_seed_of_chunk(seed, index) for seed in prompt.seeds))
         for prompt, chunks in zip(prompts, cut, strict=True)
         for index, chunk in enumerate(chunks)
     ]
-    if rollout.draws > 1:
-        by_chunk = iter(await _draw_until_kept(sampler, gate, asked, adapter, rollout.draws))
+    if rollout.asks_gate:
+        draw = _draw_swaps if rollout.word_swaps else _draw_until_kept
+        kept = await draw(sampler, gate, asked, adapter, rollout.draws)
+        by_chunk = (
+            [Rewrite(text=kept.get((n, seed), each.source.text), finish_reason="stop") for seed in each.seeds]
+            for n, each in enumerate(asked)
+        )
     else:
         groups = await _sample_in_rounds(sampler, asked, adapter)
-        by_chunk = iter([[_as_rewrite(each) for each in group.completions] for group in groups])
+        by_chunk = ([_as_rewrite(each) for each in group.completions] for group in groups)
     return [[_whole(chunks, of_seed) for of_seed in zip(*islice(by_chunk, len(chunks)), strict=True)] for chunks in cut]
 
 
 async def _draw_until_kept(
     sampler: Sampler, gate: Scorer, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
-) -> list[list[Rewrite]]:
-    """For each seed of each chunk, the first draw that the gate keeps, or else the chunk as it is."""
-    kept: list[dict[int, Rewrite]] = [{} for _ in prompts]
+) -> dict[_Place, str]:
+    """The first draw that the gate keeps, wherever there is one."""
+    kept: dict[_Place, str] = {}
     for draw in range(draws):
-        left = {n: [seed for seed in each.seeds if seed not in kept[n]] for n, each in enumerate(prompts)}
-        left = {n: seeds for n, seeds in left.items() if seeds}
-        asked = [Prompt(prompts[n].source, tuple(derive_seed(s, "draw", draw) for s in left[n])) for n in left]
-        completions = [each for group in await _sample_in_rounds(sampler, asked, adapter) for each in group.completions]
-        places = [(n, seed) for n, seeds in left.items() for seed in seeds]
-        drawn = [(prompts[n].source.text, _as_rewrite(each)) for (n, _), each in zip(places, completions, strict=True)]
-        for (n, seed), (_, made), is_kept in zip(places, drawn, await _are_kept(gate, drawn), strict=True):
-            if is_kept:
-                kept[n][seed] = made
-    return [
-        [own.get(seed, {"text": prompt.source.text, "finish_reason": "stop"}) for seed in prompt.seeds]
-        for prompt, own in zip(prompts, kept, strict=True)
-    ]
+        drawn = await _draw(sampler, prompts, adapter, draw, kept)
+        passing = await _passing(gate, drawn.values(), are_swaps=False)
+        kept |= {place: pair.text for place, pair in drawn.items() if pair in passing}
+    return kept
 
 
-async def _are_kept(gate: Scorer, drawn: Sequence[tuple[str, Rewrite]]) -> list[bool]:
-    """Whether the gate keeps each rewrite of a source. Its model reads only those that its rules let through."""
-    cases = [(Pair(source, made["text"]), made["finish_reason"] == "length") for source, made in drawn]
-    hopeful = [case for case in dict.fromkeys(cases) if _passes(*case, _ALL_ENTAILED)]
-    scores = await gate.score([pair for pair, _ in hopeful]) if hopeful else []
-    kept = {case for case, by_name in zip(hopeful, scores, strict=True) if _passes(*case, *by_name.values())}
-    return [case in kept for case in cases]
+async def _draw_swaps(
+    sampler: Sampler, gate: Scorer, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
+) -> dict[_Place, str]:
+    """Gathers swaps until a chunk has no room for more. A draw adds its own if the gate keeps the chunk with them."""
+    kept: dict[_Place, list[Swap]] = {}
+    for draw in range(draws):
+        full = {(n, seed) for (n, seed), own in kept.items() if len(own) == most_swaps(prompts[n].source.text)}
+        drawn = await _draw(sampler, prompts, adapter, draw, full)
+        tried = {}
+        for (place, (source, _)), more in zip(drawn.items(), await sure_swaps(gate, [*drawn.values()]), strict=True):
+            if (swaps := added(source, kept.get(place, []), more)) != kept.get(place, []):
+                tried[place] = swaps, Pair(source, with_swaps(source, swaps))
+        passing = await _passing(gate, (pair for _, pair in tried.values()), are_swaps=True)
+        kept |= {place: swaps for place, (swaps, pair) in tried.items() if pair in passing}
+    return {(n, seed): with_swaps(prompts[n].source.text, own) for (n, seed), own in kept.items()}
 
 
-def _passes(pair: Pair, is_cut_off: bool, score: Score) -> bool:
-    if isinstance(score, ScoreFailure):
-        raise RunError(f"The gate failed on the text {pair.text[:60]!r}. {score.reason}")
-    return score is not None and math.prod(checks(pair, is_cut_off, score).values()) >= _GATE_TO_KEEP
+async def _draw(
+    sampler: Sampler, prompts: Sequence[Prompt], adapter: Adapter | None, draw: int, done: Container[_Place]
+) -> dict[_Place, Pair]:
+    """One more draw for each place that is not done. One that was cut off is left out."""
+    left = {n: own for n, each in enumerate(prompts) if (own := [s for s in each.seeds if (n, s) not in done])}
+    asked = [Prompt(prompts[n].source, tuple(derive_seed(s, "draw", draw) for s in left[n])) for n in left]
+    return {
+        (n, seed): Pair(group.source.text, completion.text)
+        for n, group in zip(left, await _sample_in_rounds(sampler, asked, adapter), strict=True)
+        for seed, completion in zip(left[n], group.completions, strict=True)
+        if completion.finish_reason == "stop"
+    }
+
+
+async def _passing(gate: Scorer, pairs: Iterable[Pair], are_swaps: bool) -> set[Pair]:
+    """The pairs that the gate keeps. Its model reads only those that its other checks let through."""
+    by_text = {pair: text_checks(pair, cut_off=False) for pair in pairs}
+    factors = {pair: own["facts"] if are_swaps else math.prod(own.values()) for pair, own in by_text.items()}
+    measured = await ask_gate(gate, (pair for pair, factor in factors.items() if factor >= _GATE_TO_KEEP))
+    return {
+        pair
+        for pair, measures in measured.items()
+        if measures is not None and factors[pair] * entailment_check(measures) >= _GATE_TO_KEEP
+    }
 
 
 async def _sample_in_rounds(sampler: Sampler, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:

@@ -43,7 +43,7 @@ def rewriting_stage(config: Config, sources: Sequence[Record] = ()) -> Stage:
         "trainer.groups_per_step": max(config.trainer.groups_per_step, _MIN_CACHED_GROUPS),
         "rollout.lora": "merged",  # Merging checks that an adapter fits the model, and takes runs of any rank in turn.
     }
-    gate = [gate_spec(config)] if config.rollout.draws > 1 else []
+    gate = [gate_spec(config)] if config.rollout.asks_gate else []
     return Stage(with_own_resources(config).updated(changes), ["rollout"], gate, sources)
 
 

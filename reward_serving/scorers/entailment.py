@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from reward_serving.scorers.nli import Entailment, Question
 from stealthrl.meaning.alignment import Claim, claims
-from stealthrl.meaning.verdicts import claim_key
+from stealthrl.meaning.swaps import swapped_phrases
+from stealthrl.meaning.verdicts import claim_key, swap_key
 from stealthrl.records import Measures, Pair
 from stealthrl.scoring.specs import ScorerSpec
 
@@ -12,7 +13,7 @@ _UNLIKELY = 0.5
 
 
 class SentenceEntailment:
-    """Measures each claim's entailment, under `claim_key`. `stealthrl.meaning.verdicts` decides what is enough."""
+    """Measures the entailment of each claim and swap. `stealthrl.meaning.verdicts` decides what is enough."""
 
     def __init__(self, spec: ScorerSpec, device: str) -> None:
         self._entailment = Entailment(spec.models[-1], device, spec.dtype)
@@ -22,7 +23,12 @@ class SentenceEntailment:
         of_texts = self._ask([claim for own in made.values() for claim in own if claim.side == "text"])
         needed = {pair: _needed(own, of_texts) for pair, own in made.items()}
         answers = of_texts | self._ask([claim for own in needed.values() for claim in own if claim.side == "source"])
-        measured = {pair: _measures(made[pair], {each: answers[each] for each in own}) for pair, own in needed.items()}
+        measured = {
+            pair: {claim_key(index): answers[each] for index, each in enumerate(made[pair]) if each in own}
+            for pair, own in needed.items()
+        }
+        for (pair, key), answer in self._ask_of_swaps(made, of_texts).items():
+            measured[pair][key] = answer
         return [measured.get(pair) for pair in pairs]
 
     def _ask(self, asked: Sequence[Claim]) -> dict[Claim, float]:
@@ -33,28 +39,41 @@ class SentenceEntailment:
             answers[claim] = max(answer, answers[claim])
         return answers
 
+    def _ask_of_swaps(
+        self, made: Mapping[Pair, Sequence[Claim]], of_texts: Mapping[Claim, float]
+    ) -> dict[tuple[Pair, str], float]:
+        """Each swap's entailment in the weaker direction, in the sentences that are not plainly refused."""
+        phrases = {
+            (pair, swap_key(index, number)): swap.in_context
+            for pair, own in made.items()
+            for index, claim in enumerate(own)
+            if of_texts.get(claim, 0) >= _UNLIKELY
+            for number, swap in enumerate(swapped_phrases(claim))
+            if swap.in_context != pair  # Such a pair's claims have asked just this.
+        }
+        return dict(zip(phrases, self._both_ways([*phrases.values()]), strict=True))
+
+    def _both_ways(self, pairs: Sequence[Pair]) -> list[float]:
+        answers = self._entailment([each for source, text in pairs for each in ((source, text), (text, source))])
+        return [*map(min, answers[::2], answers[1::2])]
+
 
 class Judge(SentenceEntailment):
     """Also measures `entailment` as papers do: of the whole passages, in the weaker direction."""
 
     def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
         found = super().__call__(pairs)
-        judged = [(pair, measures) for pair, measures in zip(pairs, found, strict=True) if measures is not None]
-        answers = self._entailment([each for (source, text), _ in judged for each in ((source, text), (text, source))])
-        for index, (_, measures) in enumerate(judged):
-            measures["entailment"] = min(answers[2 * index : 2 * index + 2])
+        judged = {index: measures for index, measures in enumerate(found) if measures is not None}
+        for measures, answer in zip(judged.values(), self._both_ways([pairs[index] for index in judged]), strict=True):
+            measures["entailment"] = answer
         return found
 
 
-def _needed(made: Sequence[Claim], of_texts: Mapping[Claim, float]) -> list[Claim]:
+def _needed(made: Sequence[Claim], of_texts: Mapping[Claim, float]) -> dict[Claim, None]:
     """A pair's claims. One reason is enough for two sentences, so a refusal in one direction saves the other."""
     refused = {(each.support, (each.sentence,)) for each in made if each.side == "text" and of_texts[each] < _UNLIKELY}
-    return [each for each in made if each.side == "text" or ((each.sentence,), each.support) not in refused]
+    return dict.fromkeys(c for c in made if c.side == "text" or ((c.sentence,), c.support) not in refused)
 
 
 def _question(premise: Sequence[str], claim: Claim) -> Question:
     return " ".join(word for sentence in premise for word in sentence.split()), " ".join(claim.sentence.split())
-
-
-def _measures(made: Sequence[Claim], answers: Mapping[Claim, float]) -> Measures:
-    return {claim_key(index): answers[claim] for index, claim in enumerate(made) if claim in answers}

@@ -19,7 +19,16 @@ def _check_schedule(schedule: float | list[tuple[int, float]]) -> float | list[t
 
 Dtype = Literal["auto", "float32", "bfloat16"]
 Schedule = Annotated[NonNegativeFloat | list[tuple[int, NonNegativeFloat]], AfterValidator(_check_schedule)]
-SAMPLING_KEYS = ("prompt", "system_prompt", "temperature", "max_new_tokens", "max_prompt_tokens", "part_words", "draws")
+SAMPLING_KEYS = (
+    "prompt",
+    "system_prompt",
+    "temperature",
+    "max_new_tokens",
+    "max_prompt_tokens",
+    "part_words",
+    "draws",
+    "word_swaps",
+)
 
 
 def scheduled(schedule: Schedule, step: int) -> float:
@@ -71,6 +80,14 @@ class RolloutConfig(Section):
     draws: Annotated[int, Field(ge=1, le=64)] = 1
     """Outside training: how often a chunk is [drawn](method.md#chunks) until the gate keeps it. Above 1, a chunk whose
     draws all fail stays as it was"""
+    word_swaps: bool = False
+    """Takes from a completion only [the replaced words](method.md#word-swaps) that the gate is sure of, in training
+    too. Further draws add more"""
+
+    @property
+    def asks_gate(self) -> bool:
+        """Whether the gate's model helps to rewrite."""
+        return self.draws > 1 or self.word_swaps
 
     @property
     def usual_new_tokens(self) -> int:

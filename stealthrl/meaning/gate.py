@@ -3,22 +3,26 @@
 import math
 
 from stealthrl.meaning.prose import blemishes, repeated_share
-from stealthrl.meaning.verdicts import rule_reasons, weakest_entailment
+from stealthrl.meaning.verdicts import FAITHFUL_ABOVE, STRICT_ABOVE, has_near_word, rule_reasons, weakest_entailment
 from stealthrl.records import Measures, Pair
 from stealthrl.text import copy_rate, words
 
-# A ramp across the judge's cut-offs, so that a near miss still tells the policy which way to go.
-OPENS_AT, FULLY_OPEN_AT = 0.97, 0.995
+
+def entailment_check(measures: Measures) -> float:
+    """Shut wherever the judge's cut-offs refuse, and fully open where they find the rewrite strict."""
+    if has_near_word(measures):
+        return 0.0
+    return ramp(*map(_log_odds, (weakest_entailment(measures), FAITHFUL_ABOVE, STRICT_ABOVE)))
 
 
-def checks(pair: Pair, cut_off: bool, measures: Measures) -> dict[str, float]:
-    """Each check's factor, given the entailment of the pair's sentences."""
+def text_checks(pair: Pair, cut_off: bool, are_swaps: bool = False) -> dict[str, float]:
+    """The checks that need no model. Word swaps are few by design, so with them only a plain copy earns nothing."""
+    copied = max(copy_rate(*pair) or 0, copy_rate(pair.text, pair.source) or 0)
     length = len(words(pair.text)) / max(1, len(words(pair.source)))
     repetition = repeated_share(pair.text) - repeated_share(pair.source)
     return {
-        "entailment": ramp(*map(_log_odds, (weakest_entailment(measures), OPENS_AT, FULLY_OPEN_AT))),
         "facts": 0.0 if rule_reasons(pair) else 1.0,
-        "not_copied": ramp(max(copy_rate(*pair) or 0, copy_rate(pair.text, pair.source) or 0), 0.85, 0.7),
+        "not_copied": ramp(copied, 1.0 if are_swaps else 0.85, 0.7),
         "complete": 0.0 if cut_off else min(ramp(length, 0.55, 0.8), ramp(length, 1.8, 1.4)),
         "clean": 0.0 if blemishes(*pair) else ramp(repetition, 0.1, 0.03),
     }

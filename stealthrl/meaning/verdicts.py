@@ -5,15 +5,16 @@ from typing import TypedDict
 
 from stealthrl.meaning.alignment import Claim, claims
 from stealthrl.meaning.rules import breaches
+from stealthrl.meaning.swaps import swapped_phrases
 from stealthrl.records import Measures, Pair, Row
 
-# The entailment that every sentence needs. A policy that is trained against one NLI model learns the near words that
-# others overlook too ("dislike", "distrust"), and those nearly all get more than 0.95.
-FAITHFUL_ABOVE = 0.99
+# The entailment that every sentence needs. Near words ("dislike", "distrust") nearly all get more than 0.95.
+FAITHFUL_ABOVE = 0.98
 STRICT_ABOVE = 0.995
+SWAP_ABOVE = 0.5  # A few words out of their sentence often leave the model in doubt, so they need less.
 DOUBTFUL = "doubtful"  # The one kind of reason that refuses only the strict verdict.
 
-_OF_A_CLAIM = "sentence/"
+_OF_A_CLAIM, _OF_A_SWAP = "sentence/", "swap/"
 _UNSUPPORTED = {"text": "added or changed", "source": "dropped or changed"}
 
 
@@ -39,6 +40,7 @@ def verdict_of(pair: Pair, measures: Measures | None) -> Verdict:
     else:
         made = claims(pair)
         reasons = rule_reasons(pair, made)
+        reasons += list(_near_word_reasons(made, measures, reasons))
         reasons += list(_entailment_reasons(made, measures, reasons))
     faults = [reason for reason in reasons if reason["kind"] != DOUBTFUL]
     return {"faithful": not faults, "strict": not reasons, "reasons": faults or reasons}
@@ -65,9 +67,27 @@ def claim_key(index: int) -> str:
     return f"{_OF_A_CLAIM}{index}"
 
 
+def swap_key(claim: int, swap: int) -> str:
+    """The name of the measure that holds the entailment of one of a claim's `swapped_phrases`."""
+    return f"{_OF_A_SWAP}{claim}/{swap}"
+
+
+def has_near_word(measures: Measures) -> bool:
+    return any(value <= SWAP_ABOVE for name, value in measures.items() if name.startswith(_OF_A_SWAP))
+
+
 def weakest_entailment(measures: Measures) -> float:
     """The lowest entailment of any sentence. A copy has no sentence to doubt."""
     return min((value for name, value in measures.items() if name.startswith(_OF_A_CLAIM)), default=1.0)
+
+
+def _near_word_reasons(made: Sequence[Claim], measures: Measures, explained: Sequence[Reason]) -> Iterator[Reason]:
+    seen = {(*reason["source"], *reason["text"]) for reason in explained}
+    for index, claim in enumerate(made if has_near_word(measures) else ()):
+        swaps = enumerate(swapped_phrases(claim))
+        near = [swap.new for number, swap in swaps if measures.get(swap_key(index, number), 1) <= SWAP_ABOVE]
+        if near and (*claim.support, claim.sentence) not in seen:
+            yield _reason("near word", claim) | {"words": near}
 
 
 def _entailment_reasons(made: Sequence[Claim], measures: Measures, explained: Sequence[Reason]) -> Iterator[Reason]:

@@ -50,6 +50,11 @@ class Chat:
         text = self._tokenizer.decode(list(token_ids[:-1] if stopped else token_ids), skip_special_tokens=True)
         return Completion(tuple(token_ids), tuple(logprobs), "stop" if stopped else "length", text.strip())
 
+    def as_completion(self, text: str) -> Completion:
+        """A text as the policy would have written it. It was not sampled, so it has no log-probs."""
+        token_ids = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return Completion((*token_ids, self._tokenizer.eos_token_id), (), "stop", text)
+
     def check_sources(self, sources: Iterable[Record]) -> None:
         """Raises if any chunk of a source is too long for the prompt."""
         room = self.window - (self._rollout.max_new_tokens or self.window // 2)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 
 from stealthrl.config import Config, scheduled
-from stealthrl.meaning.gate import checks, ramp
+from stealthrl.meaning.gate import entailment_check, ramp, text_checks
 from stealthrl.records import Measures, Pair, Sample
 from stealthrl.scoring.thresholds import Calibration, evasion
 
@@ -24,7 +24,9 @@ def faithful_terms(config: Config, sample: Sample, raw: Terms, calibration: Cali
     if too_short:
         passed = dict.fromkeys(GATES, 0.0)
     else:
-        passed = gates(sample.pair, sample.cut_off, measured["semantic"], measured["quality"])
+        passed = gates(
+            sample.pair, sample.cut_off, measured["semantic"], measured["quality"], config.rollout.word_swaps
+        )
     gate = math.prod(passed.values())
 
     evaded = dict.fromkeys((each.name for each in reward.scored_detectors), 0.0)
@@ -52,6 +54,9 @@ def ensemble(config: Config, term: str, by_detector: Mapping[str, float]) -> Ter
     return {term: mean, **{f"{term}/{name}": value for name, value in by_detector.items()}}
 
 
-def gates(pair: Pair, cut_off: bool, semantic: Measures, quality: Measures) -> dict[str, float]:
+def gates(
+    pair: Pair, cut_off: bool, semantic: Measures, quality: Measures, are_swaps: bool = False
+) -> dict[str, float]:
     surprise = quality["perplexity"] / max(quality.get("source_perplexity", 0), _ORDINARY_PERPLEXITY)
-    return checks(pair, cut_off, semantic) | {"fluent": ramp(surprise, 5.0, 2.5)}
+    by_text = text_checks(pair, cut_off, are_swaps)
+    return {"entailment": entailment_check(semantic), **by_text, "fluent": ramp(surprise, 5.0, 2.5)}

@@ -18,7 +18,7 @@ from stealthrl.scoring.user_code import source_files
 # Change these whenever a built-in scorer's numbers change, to invalidate cached scores and running replicas. The second
 # is for sentences' entailments alone, so that a change in their alignment does not cost users their detectors' scores.
 SCORERS_VERSION = "52b9733511a5ea7540feadcfc993c2c0afbb4ab7d11573027bd1f109f0b3dd68"
-ALIGNMENT_VERSION = "1"
+ALIGNMENT_VERSION = "2"
 
 Kind = Literal["classifier", "zero-shot", "python", "semantic", "quality", "custom", "sentences", "judge"]
 NLI_KINDS = ("sentences", "judge")
@@ -82,7 +82,7 @@ def reward_scorers(config: Config) -> list[ScorerSpec]:
     reward = config.reward
     specs = [detector_spec(detector, config) for detector in reward.scored_detectors]
     semantic = semantic_spec(config)
-    if reward.is_gated or config.validates:
+    if reward.is_gated or config.validates or config.rollout.word_swaps:
         nli_model = ModelRef.of(config.semantic.entailment_model, config)
         specs.append(semantic.model_copy(update={"models": (*semantic.models, nli_model)}))
     elif reward.semantic_weight:

@@ -17,6 +17,7 @@ from stealthrl.rewards.step_reward import Outcome, step_rewards
 from stealthrl.scoring.thresholds import Calibration
 from stealthrl.training.advantages import step_advantages
 from stealthrl.training.setup import PromptSchedule
+from stealthrl.training.swapping import Swapping
 from stealthrl.training.validation import Validator
 
 
@@ -28,6 +29,7 @@ class Parts:
     learner: Learner
     calibration: Calibration
     validator: Validator | None = None
+    swapping: Swapping | None = None  # With `rollout.word_swaps`.
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ async def train(
                     adapter = state.adapters[max(0, ahead - 1 - trainer.max_staleness)]
                     collecting[ahead] = asyncio.create_task(_collect(config, parts, ahead, prompts(ahead), adapter))
             groups, watch = await collecting.pop(step)
-            update = await watch.time("learn", parts.learner.update(_episodes(config, step, groups), step))
+            update = await watch.time("learn", parts.learner.update(_episodes(config, parts, step, groups), step))
             state = state.after(update.state, trainer.max_staleness)
             validation = None
             if parts.validator and parts.validator.is_due(step):
@@ -103,6 +105,8 @@ async def _measure(
     parts: Parts, step: int, prompts: Sequence[Prompt], adapter: Adapter, watch: Stopwatch
 ) -> tuple[list[Group], list[Sample], list[list[tuple[float, ...]]]]:
     groups = await watch.time("sample", parts.sampler.sample(prompts, adapter))
+    if parts.swapping:
+        groups = await watch.time("score", parts.swapping.reduced(groups))
     sampled = [(group.source, completion) for group in groups for completion in group.completions]
     pairs = [Pair(source.text, completion.text) for source, completion in sampled]
     of_reference = together(watch.time("reference", parts.reference.logprobs(group)) for group in groups)
@@ -114,9 +118,11 @@ async def _measure(
     return groups, samples, references
 
 
-def _episodes(config: Config, step: int, groups: Sequence[JudgedGroup]) -> list[EpisodeGroup]:
+def _episodes(config: Config, parts: Parts, step: int, groups: Sequence[JudgedGroup]) -> list[EpisodeGroup]:
     """Gives each sample its advantage. One whose scorer failed is dropped: a made-up reward would move the baseline."""
     totals = [{i: each.total for i, each in enumerate(judged.rewards) if isinstance(each, Reward)} for judged in groups]
+    if parts.swapping and step <= config.trainer.warm_start_steps:
+        return [parts.swapping.to_imitate(judged.group, own) for judged, own in zip(groups, totals, strict=True)]
     writers = [judged.group.source.group for judged in groups]
     advantages = step_advantages(config, step, [list(own.values()) for own in totals], writers)
     return [

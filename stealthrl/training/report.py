@@ -106,7 +106,7 @@ def symptoms(config: Config, metrics: Sequence[Mapping[str, float]]) -> dict[str
         return {}
     first, now = _means(metrics[:_STEPS_AVERAGED]), _means(metrics[-_STEPS_AVERAGED:])
     found = {}
-    if now.get("copied", 0) > _COPYING:
+    if now.get("copied", 0) > _COPYING and not config.rollout.word_swaps:  # A few swaps leave most trigrams.
         is_composite = config.reward.mode == "composite"
         advice = "reward.mode faithful pays nothing for that" if is_composite else "Try a new prompt"
         found["copying"] = f"The policy copies: {now['copied']:.0%} of its trigrams are in the source. {advice}."

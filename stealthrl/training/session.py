@@ -21,6 +21,7 @@ from stealthrl.training.plan import TrainingPlan
 from stealthrl.training.report import symptoms, write_report
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.setup import PromptSchedule, RunSetup, set_up_run, split_warnings
+from stealthrl.training.swapping import Swapping
 from stealthrl.training.validation import Validator, best_row
 
 
@@ -41,7 +42,10 @@ async def run_training(plan: TrainingPlan, backend: Backend, output: Output, sta
         say(f"Training {config.model.name} on {counted(len(sources), 'source')}, sampling with {engine}.")
 
         validator = Validator(config, setup, workers.sampler, workers.scorers)
-        parts = Parts(workers.sampler, scorer, workers.reference, workers.learner, setup.calibration, validator)
+        swapping = Swapping(config, validator.gate) if config.rollout.word_swaps else None
+        parts = Parts(
+            workers.sampler, scorer, workers.reference, workers.learner, setup.calibration, validator, swapping
+        )
         recorder.start(setup.calibration)
         with closing(recorder):
             if state is None and validator.is_due(0) and not recorder.folder.validation_rows():

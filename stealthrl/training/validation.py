@@ -25,7 +25,7 @@ class Validator:
         self._config, self._calibration, self._sources = config, setup.calibration, setup.split.validation
         self._sampler, self._scorer = sampler, JoinedScorer(scorers)
         self._detectors = JoinedScorer([each for each in scorers if each.spec.is_detector])
-        self._gate = JoinedScorer([each for each in scorers if each.spec.has_nli_model])
+        self.gate = JoinedScorer([each for each in scorers if each.spec.has_nli_model])
         self._original_scores: list[dict[str, float]] = []
 
     def is_due(self, step: int) -> bool:
@@ -36,7 +36,7 @@ class Validator:
         """Rewrites and scores the held-out sources. Every version gets the same seeds, for a fairer comparison."""
         self._original_scores = self._original_scores or await detector_scores(self._detectors, self._sources)
         prompts = [Prompt(s, (derive_seed(self._config.seed, "validation", s.text),)) for s in self._sources]
-        made = [one for (one,) in await rewrite(self._sampler, self._gate, prompts, adapter, self._config.rollout)]
+        made = [one for (one,) in await rewrite(self._sampler, self.gate, prompts, adapter, self._config.rollout)]
         pairs = [Pair(source.text, one["text"]) for source, one in zip(self._sources, made, strict=True)]
         samples = [
             Sample(source, one["text"], scores, one["finish_reason"] == "length")

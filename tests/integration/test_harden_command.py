@@ -33,7 +33,7 @@ def repair(tmp_path_factory, gpt2, encoder, classifier):
         f"quality.perplexity_model={gpt2}",
         f"evaluation.judge={tiny.leaning_judge(folder / 'the-judge', 21)}",
         "trainer={max_steps: 1, warm_start_steps: 0}",
-        "rollout.draws=1",
+        "rollout={draws: 1, word_swaps: false}",
         "scoring.dtype=float32",
         "harden={batch_size: 4, epochs: 8, learning_rate: 0.003, rewritten_texts: 30, attacked_texts: 12, best_of: 3}",
     ]

@@ -97,7 +97,6 @@ def test_the_real_judge():
     assert verdicts[1]["reasons"][0]["text"] == ["Each week, 1,200 trains cross it."]
 
 
-@pytest.mark.xfail(strict=True, reason='A claim that opens with "It" gets 0.98 where the other side names the thing.')
 def test_the_real_judge_passes_a_merge_that_resolves_a_pronoun():
     merged = "The bridge, which opened in 1932, carries 1,200 trains daily."
     assert stealthrl.judge([{"source": SOURCE, "text": merged}])[0]["faithful"]

@@ -176,3 +176,18 @@ def test_a_finished_run_is_not_harmed_by_a_resume_that_cannot_be(run, tmp_path):
     paraphrase = Command("paraphrase", run.data, "--run", copy, "--out", copy, "--resume")
     assert "belongs to `stealthrl train`" in paraphrase.finish(2).stderr
     assert {path: path.read_bytes() for path in copy.rglob("*.*")} == before
+
+
+def test_word_swaps_are_asked_of_the_gate_even_if_the_reward_has_none(tmp_path, policy, encoder, judge):
+    settings = [
+        *tiny.settings(policy),
+        tiny.ONLY_CUSTOM,
+        "reward.custom=examples.keep_length:reward",
+        f"semantic={{model: {encoder}, layer: 1, entailment_model: {judge}}}",
+        "rollout.word_swaps=true",
+        "trainer={max_steps: 2, warm_start_steps: 1}",
+    ]
+    Command("train", "--out", tmp_path / "run", "--backend", "local", settings=settings).finish()
+    samples = list(RunFolder(tmp_path / "run").sample_rows())
+    # The tiny policy writes nothing like its source, so none of it is kept.
+    assert len(samples) == 16 and all(row["text"] == row["source"] and row["tokens"] for row in samples)

@@ -26,7 +26,7 @@ def reward(text=REWRITE, score=1.0, cut_off=False, config=CONFIG, perplexity=30,
 def test_worked_values():
     assert reward().total == pytest.approx(0.1 + 0.5 + 0.09 + 0.03)
     assert reward(score=-1).terms["evasion"] == pytest.approx(1 / (1 + math.exp(-1)))
-    half_way = 1 / (1 + math.sqrt(0.03 / 0.97 * 0.005 / 0.995))  # In log-odds.
+    half_way = 1 / (1 + math.sqrt(0.02 / 0.98 * 0.005 / 0.995))  # In log-odds.
     assert reward(entailment=half_way).total == pytest.approx(reward().total / 2)
 
 

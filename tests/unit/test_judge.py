@@ -9,7 +9,7 @@ from reward_serving.scorers.scorer import Scorer
 from stealthrl.config import load_config
 from stealthrl.errors import UserError
 from stealthrl.evaluation.report.examples import mark_changes
-from stealthrl.meaning import gate, verdicts
+from stealthrl.meaning import gate
 from stealthrl.meaning.measured import errors_in_one_line
 from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.records import Pair
@@ -82,7 +82,7 @@ def test_a_pronoun_is_read_with_the_sentences_around_it(judged):
 
 @pytest.mark.parametrize(
     ("entailment", "faithful", "strict", "kinds"),
-    [(0.98, False, False, ["added or changed"]), (0.993, True, False, ["doubtful"]), (0.997, True, True, [])],
+    [(0.975, False, False, ["added or changed"]), (0.993, True, False, ["doubtful"]), (0.997, True, True, [])],
 )
 def test_strict_is_the_same_judge_at_a_cautious_setting(entailment, faithful, strict, kinds):
     verdict = verdict_of(Pair(OPENED, "In 1932 the bridge opened."), {"sentence/0": entailment, "sentence/1": 0.999})
@@ -97,10 +97,28 @@ def test_a_pairs_measures_do_not_depend_on_its_batch(judge):
     assert scorer([alone, in_context]) == [*scorer([alone]), *scorer([in_context])]
 
 
-def test_the_gate_is_fully_open_only_where_the_strict_judge_would_pass():
-    assert gate.FULLY_OPEN_AT >= verdicts.STRICT_ABOVE
-    pair = Pair(OPENED, "In 1923, they opened the bridge.")
-    assert gate.checks(pair, False, {"sentence/0": 1.0})["facts"] == 0
+@pytest.mark.parametrize("entailment", [0.5, 0.97, 0.98, 0.985, 0.995, 0.999])
+@pytest.mark.parametrize("of_swap", [0.2, 0.9])
+def test_the_gate_is_shut_where_the_judge_refuses_and_fully_open_where_it_is_strict(entailment, of_swap):
+    measures = {"sentence/0": entailment, "sentence/1": 0.999, "swap/0/0": of_swap}
+    verdict = verdict_of(Pair(CARRIES, CARRIES.replace("trains", "wagons")), measures)
+    assert (gate.entailment_check(measures) > 0) == verdict["faithful"]
+    assert gate.entailment_check(measures) == 1 or not verdict["strict"]
+
+
+def test_the_gate_has_the_judges_rules():
+    assert gate.text_checks(Pair(OPENED, "In 1923, they opened the bridge."), cut_off=False)["facts"] == 0
+
+
+def test_a_near_word_that_its_sentence_hides_is_found_between_its_neighbours(judge):
+    source = f"{OPENED} The whole county paid for it, and the work was hard."
+    pair = Pair(source, source.replace("county", "township").replace("hard", "tough"))
+    scorer = SentenceEntailment(spec_on(judge), "cpu")
+    overlooked = ("The whole township paid for", "The whole county paid for")  # In one direction only.
+    scorer._entailment._answer = lambda asked: {each: 0.1 if each == overlooked else 0.999 for each in asked}
+    (reason,) = verdict_of(pair, *scorer([pair]))["reasons"]
+    assert (reason["kind"], reason["words"]) == ("near word", ["township"])
+    assert reason["source"] == ["The whole county paid for it, and the work was hard."]
 
 
 def test_a_document_costs_the_model_no_more_than_its_length(judge):

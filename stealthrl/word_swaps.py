@@ -1,0 +1,79 @@
+"""Takes from a policy's completion only the replaced words that the gate's model is sure of: `rollout.word_swaps`.
+
+A small model changes a fact in about one edit of twelve, and so in nearly every passage. Of these edits it is one in
+a hundred, and a few of them get past a detector nearly as often as all the rest.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+
+from stealthrl.errors import RunError
+from stealthrl.meaning.swaps import Swap, swapped_words, with_swaps
+from stealthrl.meaning.verdicts import rule_reasons, weakest_entailment
+from stealthrl.protocols import Scorer
+from stealthrl.records import Measures, Pair, ScoreFailure
+from stealthrl.text import count_words
+
+SURE_ABOVE = 0.99
+WORDS_PER_SWAP = 8  # Each swap is a small risk, so a text has only so many.
+_SAME_STEM_LETTERS = 4
+_RESPELT = 0.8  # The word lists come from the web, and so let some typos through.
+_CLOSED_CLASSES = """
+    a an the this that these those i me my we us our you your he him his she her it its they them their who which what
+    am is are was were be been being has have had do does did can could may might must shall should will would not no
+    and or but nor so if as than because while when of to in on at by for from with without into onto over under
+    about against between through up down out off
+"""
+_GRAMMAR_WORDS = frozenset(_CLOSED_CLASSES.split())
+
+
+def most_swaps(source: str) -> int:
+    return math.ceil(count_words(source) / WORDS_PER_SWAP)
+
+
+async def sure_swaps(gate: Scorer, pairs: Sequence[Pair]) -> list[list[Swap]]:
+    """For each pair, the word swaps that break no rule and that the gate's model is sure of, surest first."""
+    proposed = [[each for each in swapped_words(pair) if _fits(each)] for pair in pairs]
+    distinct = dict.fromkeys((pair.source, each) for pair, own in zip(pairs, proposed, strict=True) for each in own)
+    allowed = [(source, s) for source, s in distinct if not rule_reasons(Pair(source, with_swaps(source, [s])))]
+    measured = await ask_gate(gate, (each.in_context for _, each in allowed))
+    sureness = {key: weakest_entailment(own) for key in allowed if (own := measured[key[1].in_context])}
+
+    def surest_first(source: str, swaps: Sequence[Swap]) -> list[Swap]:
+        sure = (each for each in swaps if sureness.get((source, each), 0) > SURE_ABOVE)
+        return sorted(sure, key=lambda each: -sureness[source, each])
+
+    return [surest_first(pair.source, own) for pair, own in zip(pairs, proposed, strict=True)]
+
+
+def added(source: str, kept: Sequence[Swap], more: Sequence[Swap]) -> list[Swap]:
+    """The kept swaps, and as many more as the source has room for. None is beside another: each was judged alone."""
+    apart = (each for each in more if all(each.start > own.stop + 1 or own.start > each.stop + 1 for own in kept))
+    return [*kept, *apart][: most_swaps(source)]
+
+
+async def ask_gate(gate: Scorer, pairs: Iterable[Pair]) -> dict[Pair, Measures | None]:
+    asked = list(dict.fromkeys(pairs))
+    measured = {}
+    for pair, by_name in zip(asked, await gate.score(asked) if asked else [], strict=True):
+        (score,) = by_name.values()
+        if isinstance(score, ScoreFailure):
+            raise RunError(f"The gate failed on the text {pair.text[:60]!r}. {score.reason}")
+        measured[pair] = score
+    return measured
+
+
+def _fits(swap: Swap) -> bool:
+    """Whether the swap leaves grammar and spelling alone. An NLI model is blind to them, and a detector is not."""
+    old, new = swap.old.casefold(), swap.new.casefold()
+    follows_article = swap.before.casefold().split()[-1:] in (["a"], ["an"])
+    return (
+        old.isalpha()
+        and new.isalpha()
+        and _GRAMMAR_WORDS.isdisjoint((old, new))
+        and not (old.startswith(new[:_SAME_STEM_LETTERS]) or new.startswith(old[:_SAME_STEM_LETTERS]))
+        and SequenceMatcher(None, old, new).ratio() < _RESPELT
+        and (swap.old.islower(), swap.old.istitle()) == (swap.new.islower(), swap.new.istitle())
+        and not (follows_article and (old[0] in "aeiou") != (new[0] in "aeiou"))
+    )

@@ -1,0 +1,144 @@
+"""Which of a rewrite's edits count as swaps, and which of those `rollout.word_swaps` keeps."""
+
+import asyncio
+
+import pytest
+import torch
+
+from learner.grpo import GrpoLearner
+from learner.loss import COPIED_WEIGHT
+from stealthrl.config import load_config
+from stealthrl.meaning.alignment import claims
+from stealthrl.meaning.swaps import swapped_phrases, with_swaps
+from stealthrl.models.chat import Chat
+from stealthrl.models.logprobs import TokenGroup, completion_logprobs
+from stealthrl.records import Completion, Episode, EpisodeGroup, Group, Pair, Prompt, Record
+from stealthrl.rewriting import rewrite
+from stealthrl.training.swapping import Swapping
+from stealthrl.word_swaps import sure_swaps
+from tests import tiny
+from tests.local_parts import flat_gradient
+
+SOURCE = (
+    "The council  of Leeds chose to build an enormous school near the old station, and many people praised the plan."
+)
+
+
+def changed(**swaps):
+    text = SOURCE
+    for old, new in swaps.items():
+        text = text.replace(old, new)
+    return text
+
+
+class Gate:
+    """Doubts "farm", is surest of "scheme", and refuses the whole chunk with "lauded"."""
+
+    async def score(self, pairs):
+        def entailment(text):
+            is_refused = "farm" in text or ("lauded" in text and "council" in text)
+            return 0.9 if is_refused else 0.999 if "scheme" in text else 0.996
+
+        return [{"gate": {"sentence/0": entailment(pair.text)}} for pair in pairs]
+
+
+class Sampler:
+    replicas = 1
+
+    def __init__(self, *draws):
+        self.left = list(draws)
+
+    def shares(self, prompts):
+        return [prompts]
+
+    async def sample(self, prompts, adapter):
+        return [Group(each.source, (), (Completion((), (), "stop", self.left.pop(0)),), 0) for each in prompts]
+
+    def rewrite(self, draws):
+        rollout = load_config(None, [f"rollout={{word_swaps: true, draws: {draws}}}"]).rollout
+        return asyncio.run(rewrite(self, Gate(), [Prompt(Record("1", SOURCE), (7,))], None, rollout))[0][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("text", "phrases"),
+    [
+        ("Prices rose. The entire county paid for it.", [("The whole county paid", "The entire county paid")]),
+        ("Prices rose. The whole county paid for the work.", [("paid for it.", "paid for the work.")]),
+        ("Prices rose. The county, whole, paid for it.", []),
+        ("Prices rose. Every resident covered that bill.", []),
+    ],
+)
+def test_the_judge_reads_a_phrase_within_its_sentence_unless_it_moved_or_all_has_changed(text, phrases):
+    made = claims(Pair("Prices rose. The whole county paid for it.", text))
+    assert [swap.in_context for claim in made for swap in swapped_phrases(claim)] == phrases
+
+
+@pytest.mark.parametrize(
+    ("swaps", "is_kept"),
+    [
+        ({"chose": "decided"}, True),
+        ({"enormous": "immense"}, True),
+        ({"people": "individuals"}, True),
+        ({"old station": "aged depot"}, False),
+        ({"school": "farm"}, False),
+        ({"enormous": "huge"}, False),
+        ({"build": "building"}, False),
+        ({" and ": " plus "}, False),
+        ({"Leeds": "York"}, False),
+        ({"people": "Folks"}, False),
+        ({"people": "pepole"}, False),
+        ({"people": "local people"}, False),
+        ({"praised": "spoke well about"}, False),
+    ],
+)
+def test_a_word_is_swapped_only_if_grammar_rules_and_model_allow_it(swaps, is_kept):
+    (kept,) = asyncio.run(sure_swaps(Gate(), [Pair(SOURCE, changed(**swaps))]))
+    assert with_swaps(SOURCE, kept) == (changed(**swaps) if is_kept else SOURCE)
+
+
+def test_one_draw_loses_all_but_its_sure_swaps():
+    assert Sampler(f"Sure! {changed(school='farm', plan='scheme')} Enjoy.").rewrite(1) == changed(plan="scheme")
+
+
+def test_draws_add_swaps_until_the_chunk_is_full_and_the_surest_go_first():
+    sampler = Sampler(
+        changed(chose="decided"),
+        changed(praised="lauded"),
+        changed(chose="opted", people="folks"),
+        changed(many="numerous"),
+        changed(build="erect", plan="scheme"),
+        "Not drawn.",
+    )
+    assert sampler.rewrite(6) == changed(chose="decided", people="folks", plan="scheme")
+    assert sampler.left == ["Not drawn."]
+
+
+def test_training_rewards_the_kept_swaps_and_its_warm_start_pools_them(policy):
+    config = tiny.config(policy)
+    texts = [
+        changed(school="farm", chose="decided"),
+        changed(chose="opted"),
+        changed(plan="scheme"),
+        changed(old="aged"),
+    ]
+    group = Group(Record("1", SOURCE), (1, 2), tuple(Completion((5,), (-1.0,), "stop", each) for each in texts), 0)
+    swapping = Swapping(config, Gate())
+    (reduced,) = asyncio.run(swapping.reduced([group]))
+    assert reduced.completions[0] == Completion((5,), (-1.0,), "stop", changed(chose="decided"))
+
+    (episode,) = swapping.to_imitate(reduced, {0: 0.2, 1: 0.5, 2: 0.1, 3: 0.0}).episodes
+    read_back = Chat(config).completion(episode.completion.token_ids, ())
+    assert (read_back.text, read_back.finish_reason) == (changed(chose="opted", plan="scheme"), "stop")
+    assert swapping.to_imitate(reduced, dict.fromkeys(range(4), 0.0)).episodes == ()
+
+
+def test_imitating_is_fine_tuning_with_little_weight_on_copied_tokens(policy):
+    config, prompt, tokens = tiny.config(policy), (3, 4, 5), (4, 9, 5, 8)
+    learner = GrpoLearner(config, "cpu")
+    learner.accumulate_gradients([EpisodeGroup(prompt, (Episode(Completion(tokens, (), "stop", ""), (), 1.0),))], 0.5)
+    found = flat_gradient(learner.policy)
+    learner.policy.zero_grad()
+    logprobs = completion_logprobs(learner.policy, [TokenGroup(prompt, [tokens])], config.rollout.temperature)
+    (-logprobs * torch.tensor([COPIED_WEIGHT, 1, COPIED_WEIGHT, 1])).mean().backward()
+    assert found.norm() > 0
+    torch.testing.assert_close(found, flat_gradient(learner.policy), atol=1e-5, rtol=1e-3)
