@@ -4,7 +4,7 @@ model:
 data:
   allow_sample: false
   flagged_only: true
-  max_sources: 360
+  max_sources: 300
 rollout:
   system_prompt: >-
     You are an AI assistant for text rewriting. Replace three words of the text with exact synonyms.
@@ -15,10 +15,10 @@ rollout:
   draws: 4
   word_swaps: true
 trainer:
-  max_steps: 60
+  max_steps: 50
   warm_start_steps: 10
   groups_per_step: 6
-  learning_rate: [[0, 5e-4], [20, 5e-4], [60, 1e-4]]
+  learning_rate: [[0, 5e-4], [20, 5e-4], [50, 1.5e-4]]
   scale_advantages: step
   updates_per_step: 3
   clip_high: 0.28
@@ -36,6 +36,6 @@ calibration:
   max_rows: 500
 validation:
   sources: 16
-  every_steps: 60
+  every_steps: 50
 scoring:
   dtype: auto

@@ -83,13 +83,13 @@ class GrpoLearner:
         episodes = [episode for group in groups for episode in group.episodes]
         update_tokens = sum(len(episode.completion.token_ids) for episode in episodes)
         token_groups = [TokenGroup(g.prompt_ids, [e.completion.token_ids for e in g.episodes]) for g in groups]
+        is_sampled = all(group.is_sampled for group in groups)
         self._optimizer.zero_gradients()
         metrics, remaining = torch.zeros(len(METRICS), device=self.policy.device), iter(episodes)
         for turn, batch in enumerate(microbatches(token_groups, token_budget(self.policy, trainer.microbatch_tokens))):
             own = list(islice(remaining, sum(len(group.completions) for group in batch)))
             if turn % self._rank.count == self._rank.index:
                 policy_logprobs = completion_logprobs(self.policy, batch, self._config.rollout.temperature)
-                is_sampled = bool(own[0].completion.rollout_logprobs)
                 targets = self._targets(own) if is_sampled else imitating(policy_logprobs, batch)
                 loss, shares = grpo_loss(policy_logprobs, targets, trainer, kl_beta, update_tokens)
                 loss.backward()

@@ -33,7 +33,7 @@ class Prompt:
 @dataclass(frozen=True)
 class Completion:
     token_ids: tuple[int, ...]  # As sampled, with the stop token if there was one.
-    rollout_logprobs: tuple[float, ...]  # At the sampling temperature. Empty for a text to imitate.
+    rollout_logprobs: tuple[float, ...]  # At the sampling temperature.
     finish_reason: Literal["stop", "length"]
     text: str
 
@@ -101,6 +101,7 @@ class Episode:
 class EpisodeGroup:
     prompt_ids: tuple[int, ...]
     episodes: tuple[Episode, ...]
+    is_sampled: bool = True  # If not, they are texts to imitate, and only their tokens are read.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 from stealthrl.config import Config, RolloutConfig
 from stealthrl.data.chunks import Chunk, chunks_for, joined
 from stealthrl.hashing import derive_seed
-from stealthrl.meaning.gate import entailment_check, text_checks
+from stealthrl.meaning.gate import KEPT_FROM, entailment_check, keeps_meaning, text_checks
 from stealthrl.meaning.swaps import Swap, with_swaps
 from stealthrl.messages import counted
 from stealthrl.protocols import Sampler, Scorer, together
@@ -17,7 +17,6 @@ from stealthrl.records import Adapter, Completion, Group, Pair, Prompt, Record
 from stealthrl.word_swaps import added, ask_gate, most_swaps, sure_swaps
 
 _PROMPTS_PER_CALL = 256
-_GATE_TO_KEEP = 0.5
 
 _Place = tuple[int, int]  # The number of a prompt, and one of its seeds.
 
@@ -102,7 +101,7 @@ async def _draw_until_kept(
     kept: dict[_Place, str] = {}
     for draw in range(draws):
         drawn = await _draw(sampler, prompts, adapter, draw, kept)
-        passing = await _passing(gate, drawn.values(), are_swaps=False)
+        passing = await _passing(gate, drawn.values())
         kept |= {place: pair.text for place, pair in drawn.items() if pair in passing}
     return kept
 
@@ -119,8 +118,8 @@ async def _draw_swaps(
         for (place, (source, _)), more in zip(drawn.items(), await sure_swaps(gate, [*drawn.values()]), strict=True):
             if (swaps := added(source, kept.get(place, []), more)) != kept.get(place, []):
                 tried[place] = swaps, Pair(source, with_swaps(source, swaps))
-        passing = await _passing(gate, (pair for _, pair in tried.values()), are_swaps=True)
-        kept |= {place: swaps for place, (swaps, pair) in tried.items() if pair in passing}
+        measured = await ask_gate(gate, (pair for _, pair in tried.values()))
+        kept |= {place: swaps for place, (swaps, pair) in tried.items() if keeps_meaning(pair, measured[pair])}
     return {(n, seed): with_swaps(prompts[n].source.text, own) for (n, seed), own in kept.items()}
 
 
@@ -138,15 +137,14 @@ async def _draw(
     }
 
 
-async def _passing(gate: Scorer, pairs: Iterable[Pair], are_swaps: bool) -> set[Pair]:
+async def _passing(gate: Scorer, pairs: Iterable[Pair]) -> set[Pair]:
     """The pairs that the gate keeps. Its model reads only those that its other checks let through."""
-    by_text = {pair: text_checks(pair, cut_off=False) for pair in pairs}
-    factors = {pair: own["facts"] if are_swaps else math.prod(own.values()) for pair, own in by_text.items()}
-    measured = await ask_gate(gate, (pair for pair, factor in factors.items() if factor >= _GATE_TO_KEEP))
+    factors = {pair: math.prod(text_checks(pair, cut_off=False).values()) for pair in pairs}
+    measured = await ask_gate(gate, (pair for pair, factor in factors.items() if factor >= KEPT_FROM))
     return {
         pair
         for pair, measures in measured.items()
-        if measures is not None and factors[pair] * entailment_check(measures) >= _GATE_TO_KEEP
+        if measures is not None and factors[pair] * entailment_check(measures) >= KEPT_FROM
     }
 
 

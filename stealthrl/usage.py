@@ -17,7 +17,7 @@ _DETECTORS = "reward.detectors evaluation.detectors"
 _MEANING_MODELS = "semantic quality.perplexity_model"
 _TRAINING = "seed data model lora rollout trainer reward calibration validation semantic quality scoring"
 _FIGURES = "seed evaluation.resamples"
-_SERVING = f"reward {_MEANING_MODELS} scoring validation.sources"
+_SERVING = f"reward {_MEANING_MODELS} scoring validation.sources rollout.word_swaps"
 
 # What each command reads besides the keys of the models that it loads, which follow from its stages.
 READ_BY = {
@@ -26,7 +26,7 @@ READ_BY = {
     "pull": f"model.name {_DETECTORS} {_MEANING_MODELS} evaluation.judge revisions trust_remote_code",
     "score": f"{_READING} {_DETECTORS}",
     "judge": f"{_READING} evaluation.judge",
-    "reward": f"{_READING} reward semantic quality calibration.target_fpr trainer.max_steps",
+    "reward": f"{_READING} reward semantic quality calibration.target_fpr trainer.max_steps rollout.word_swaps",
     "paraphrase": _READING,
     "paraphrase --judge": f"{_READING} evaluation.judge",
     "evaluate": f"{_READING} data.allow_sample {_DETECTORS} {_FIGURES} evaluation",

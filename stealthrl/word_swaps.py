@@ -5,11 +5,12 @@ a hundred, and a few of them get past a detector nearly as often as all the rest
 """
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
 from stealthrl.errors import RunError
-from stealthrl.meaning.swaps import Swap, swapped_words, with_swaps
+from stealthrl.meaning.swaps import Swap, swapped_words
 from stealthrl.meaning.verdicts import rule_reasons, weakest_entailment
 from stealthrl.protocols import Scorer
 from stealthrl.records import Measures, Pair, ScoreFailure
@@ -18,12 +19,16 @@ from stealthrl.text import count_words
 SURE_ABOVE = 0.99
 WORDS_PER_SWAP = 8  # Each swap is a small risk, so a text has only so many.
 _SAME_STEM_LETTERS = 4
+_CHARACTERS_AROUND = 300  # That the rules read with a swap, so that a long chunk costs no more than its length.
+_INFLECTIONS = re.compile(r"ing$"), re.compile(r"(?:(?<![siu])s|^people|^children|men)$")
+_TAKES_AN, _TAKES_A = re.compile(r"[aio](?!ne)|e(?!u)"), re.compile(r"[^aeiouh]")  # Others go by their sound.
 _RESPELT = 0.8  # The word lists come from the web, and so let some typos through.
 _CLOSED_CLASSES = """
     a an the this that these those i me my we us our you your he him his she her it its they them their who which what
     am is are was were be been being has have had do does did can could may might must shall should will would not no
     and or but nor so if as than because while when of to in on at by for from with without into onto over under
-    about against between through up down out off
+    about against between through up down out off across after along amid among around before behind beside beyond
+    despite during except like near since toward towards unless until upon versus via whereas whether within although
 """
 _GRAMMAR_WORDS = frozenset(_CLOSED_CLASSES.split())
 
@@ -36,7 +41,7 @@ async def sure_swaps(gate: Scorer, pairs: Sequence[Pair]) -> list[list[Swap]]:
     """For each pair, the word swaps that break no rule and that the gate's model is sure of, surest first."""
     proposed = [[each for each in swapped_words(pair) if _fits(each)] for pair in pairs]
     distinct = dict.fromkeys((pair.source, each) for pair, own in zip(pairs, proposed, strict=True) for each in own)
-    allowed = [(source, s) for source, s in distinct if not rule_reasons(Pair(source, with_swaps(source, [s])))]
+    allowed = [key for key in distinct if _keeps_the_rules(*key)]
     measured = await ask_gate(gate, (each.in_context for _, each in allowed))
     sureness = {key: weakest_entailment(own) for key in allowed if (own := measured[key[1].in_context])}
 
@@ -48,9 +53,12 @@ async def sure_swaps(gate: Scorer, pairs: Sequence[Pair]) -> list[list[Swap]]:
 
 
 def added(source: str, kept: Sequence[Swap], more: Sequence[Swap]) -> list[Swap]:
-    """The kept swaps, and as many more as the source has room for. None is beside another: each was judged alone."""
-    apart = (each for each in more if all(each.start > own.stop + 1 or own.start > each.stop + 1 for own in kept))
-    return [*kept, *apart][: most_swaps(source)]
+    """The kept swaps, and as many more as the source has room for. A swap's neighbours stay."""
+    swaps = list(kept)
+    for each in more:
+        if all(each.start > own.stop + 1 or own.start > each.stop + 1 for own in swaps):
+            swaps.append(each)
+    return swaps[: most_swaps(source)]
 
 
 async def ask_gate(gate: Scorer, pairs: Iterable[Pair]) -> dict[Pair, Measures | None]:
@@ -64,10 +72,15 @@ async def ask_gate(gate: Scorer, pairs: Iterable[Pair]) -> dict[Pair, Measures |
     return measured
 
 
+def _keeps_the_rules(source: str, swap: Swap) -> bool:
+    before, after = source[: swap.start][-_CHARACTERS_AROUND:], source[swap.stop :][:_CHARACTERS_AROUND]
+    return not rule_reasons(Pair(before + swap.old + after, before + swap.new + after))
+
+
 def _fits(swap: Swap) -> bool:
     """Whether the swap leaves grammar and spelling alone. An NLI model is blind to them, and a detector is not."""
     old, new = swap.old.casefold(), swap.new.casefold()
-    follows_article = swap.before.casefold().split()[-1:] in (["a"], ["an"])
+    article = {"a": _TAKES_A, "an": _TAKES_AN}.get("".join(swap.before.casefold().split()[-1:]))
     return (
         old.isalpha()
         and new.isalpha()
@@ -75,5 +88,6 @@ def _fits(swap: Swap) -> bool:
         and not (old.startswith(new[:_SAME_STEM_LETTERS]) or new.startswith(old[:_SAME_STEM_LETTERS]))
         and SequenceMatcher(None, old, new).ratio() < _RESPELT
         and (swap.old.islower(), swap.old.istitle()) == (swap.new.islower(), swap.new.istitle())
-        and not (follows_article and (old[0] in "aeiou") != (new[0] in "aeiou"))
+        and all(bool(each.search(old)) == bool(each.search(new)) for each in _INFLECTIONS)
+        and not (article and not article.match(new))
     )

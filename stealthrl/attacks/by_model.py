@@ -9,7 +9,7 @@ import numpy as np
 from stealthrl.bootstrap import CAUGHT
 from stealthrl.cache import CachedBackend
 from stealthrl.config import Config, DetectorConfig
-from stealthrl.meaning.verdicts import verdict_of
+from stealthrl.meaning.gate import keeps_meaning
 from stealthrl.records import Pair, Record
 from stealthrl.rewriting import Policy, Rewrite
 from stealthrl.scoring.specs import detector_spec, gate_spec
@@ -58,12 +58,9 @@ class BestOf:
 
 
 def screened(backend: CachedBackend, config: Config, pairs: Sequence[Pair]) -> list[Pair]:
-    """The pairs that keep their meaning by the gate's NLI model, which overlooks more and so must be strict.
-
-    The judge is not asked, so it stays held out.
-    """
+    """The pairs that keep their meaning by the gate. The judge is not asked, so it stays held out."""
     measured = zip(pairs, backend.score_with(config, gate_spec(config), pairs), strict=True)
-    return [pair for pair, measures in measured if verdict_of(pair, measures)["strict"]]
+    return [pair for pair, measures in measured if keeps_meaning(pair, measures)]
 
 
 def _with_notes(method: str, policy: Policy, sources: Sequence[Record], rewrites: Sequence[Rewrite]) -> Attacked:

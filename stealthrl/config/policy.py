@@ -79,10 +79,10 @@ class RolloutConfig(Section):
     would not fit"""
     draws: Annotated[int, Field(ge=1, le=64)] = 1
     """Outside training: how often a chunk is [drawn](method.md#chunks) until the gate keeps it. Above 1, a chunk whose
-    draws all fail stays as it was"""
+    draws all fail stays as it was. With `word_swaps`, each draw adds more of them"""
     word_swaps: bool = False
     """Takes from a completion only [the replaced words](method.md#word-swaps) that the gate is sure of, in training
-    too. Further draws add more"""
+    too"""
 
     @property
     def asks_gate(self) -> bool:

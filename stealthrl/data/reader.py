@@ -175,7 +175,7 @@ def sample_of(row: ReadOnlyRow, place: Place) -> Sample:
     """Parses a source and its rewrite. A row of samples.jsonl also gives its step and whether it was cut off."""
     if not (source := text_of(row, "source")).strip():
         raise ValueError("the source is empty")
-    record = Record(str(place.number), source, group=group_of(row), origin=place.origin)
+    record = Record(str(place.number), source, group=group_of(row), origin=place.origin, columns={"id": row.get("id")})
     step, is_cut_off = cell_word(row.get("step")) or "", row.get("finish_reason") == "length"
     text = text_of(row)
     if not step.isdecimal():

@@ -6,7 +6,7 @@ from typing import Self
 from stealthrl.messages import counted
 from stealthrl.training.run_folder import RunFolder
 
-# The `cpu` preset's reward barely rises over its first thousand. `demo` has 160.
+# The `cpu` preset has 2,400, and its reward is still rising at this many. `demo` has 160.
 ENOUGH_SAMPLES = 1000
 
 

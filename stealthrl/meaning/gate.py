@@ -7,6 +7,13 @@ from stealthrl.meaning.verdicts import FAITHFUL_ABOVE, STRICT_ABOVE, has_near_wo
 from stealthrl.records import Measures, Pair
 from stealthrl.text import copy_rate, words
 
+KEPT_FROM = 0.5  # Outside training, the least that the gate must give a rewrite for it to be used.
+
+
+def keeps_meaning(pair: Pair, measures: Measures | None) -> bool:
+    """Whether the gate's model and the rules vouch for a rewrite. That model overlooks more, so it must be surer."""
+    return measures is not None and entailment_check(measures) >= KEPT_FROM and not rule_reasons(pair)
+
 
 def entailment_check(measures: Measures) -> float:
     """Shut wherever the judge's cut-offs refuse, and fully open where they find the rewrite strict."""

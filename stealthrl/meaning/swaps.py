@@ -1,8 +1,9 @@
 """Finds the words and short phrases that a rewrite replaces in place, so that each can be judged by itself.
 
-Among a whole sentence's changes an NLI model overlooks one near word. Between two neighbours a side it often does not.
+Among a whole sentence's changes an NLI model overlooks one near word. Among a few words it often does not.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -15,8 +16,10 @@ from stealthrl.records import Pair
 from stealthrl.text import words
 
 _TOKEN = regex.compile(r"\w+(?:['\u2019-]\w+)*|[^\w\s]")
+_PRONOUN = regex.compile(r"(?i)it|its|he|him|his|she|her|they|them|their|this|these")
 _NEIGHBOURS = 2
 _MAX_TOKENS = 3
+_MAX_COMPARED = 2000  # Tokens. Only data without spaces has so many in a sentence, and a diff is not linear.
 _MIN_SHARED = 0.5  # In a freer rewrite, what stands in a phrase's place is seldom its counterpart.
 
 _Tokens = list[regex.Match]
@@ -43,28 +46,31 @@ class Swap(NamedTuple):
 def swapped_phrases(claim: Claim) -> list[Swap]:
     """The short phrases that a rewritten sentence replaces and not just moves, if it otherwise follows its source."""
     source = " ".join(claim.support)
-    old, new, matcher = _compared(source, claim.sentence)
-    if claim.side != "text" or matcher.ratio() < _MIN_SHARED:
+    if claim.side != "text":
         return []
-    in_source, in_text = _content(source), _content(claim.sentence)
-    found = (
-        _swap(old, start, stop, claim.sentence[new[first].start() : new[last - 1].end()])
-        for change, start, stop, first, last in matcher.get_opcodes()
-        if change == "replace" and max(stop - start, last - first) <= _MAX_TOKENS
-    )
-    return [
-        each
-        for each in found
-        if words(each.old) and words(each.new) and not (_content(each.old) & in_text or _content(each.new) & in_source)
-    ]
+    old, new, changes = _compared(source, claim.sentence)
+    if 2 * (len(old) - sum(stop - start for start, stop, _, _ in changes)) < _MIN_SHARED * (len(old) + len(new)):
+        return []
+    lost, gained = _stems_of(old, (each[:2] for each in changes)), _stems_of(new, (each[2:] for each in changes))
+    found = []
+    for start, stop, first, last in changes:
+        size = max(stop - start, last - first)
+        if start < stop and first < last and size <= _MAX_TOKENS:
+            swap = _swap(old, start, stop, claim.sentence[new[first].start() : new[last - 1].end()])
+            own_lost, own_gained = _stems_of(old, [(start, stop)]), _stems_of(new, [(first, last)])
+            # One word for another is asked even if they start alike, as "internal" and "international" do.
+            moved_to, moved_from = (gained - own_gained, lost - own_lost) if size == 1 else (gained, lost)
+            if _can_stand_alone(swap) and not (own_lost & moved_to or own_gained & moved_from):
+                found.append(swap)
+    return found
 
 
 def swapped_words(pair: Pair) -> Iterator[Swap]:
-    """Each word of the source that one other word replaces, between two that stay."""
-    old, new, matcher = _compared(*pair)
-    for change, start, stop, first, last in matcher.get_opcodes():
-        if change == "replace" and stop - start == last - first == 1:
-            yield _swap(old, start, stop, new[first][0])
+    """Each word of the source that one other word replaces, alone or in a run of two."""
+    old, new, changes = _compared(*pair)
+    for start, stop, first, last in changes:
+        if stop - start == last - first <= 2:
+            yield from (_swap(old, at, at + 1, word[0]) for at, word in enumerate(new[first:last], start))
 
 
 def with_swaps(source: str, swaps: Iterable[Swap]) -> str:
@@ -73,10 +79,15 @@ def with_swaps(source: str, swaps: Iterable[Swap]) -> str:
     return source
 
 
-def _compared(source: str, text: str) -> tuple[_Tokens, _Tokens, SequenceMatcher]:
+def _compared(source: str, text: str) -> tuple[_Tokens, _Tokens, list[tuple[int, int, int, int]]]:
+    """Both sides' tokens, and where each change starts and stops in them."""
     old, new = (list(_TOKEN.finditer(each)) for each in (source, text))
+    if max(len(old), len(new)) > _MAX_COMPARED:
+        return old, new, [(0, len(old), 0, len(new))]
     before, after = ([token[0].casefold() for token in each] for each in (old, new))
-    return old, new, SequenceMatcher(None, before, after, autojunk=False)
+    # From 200 tokens, difflib does not look for the commonest ones, which would take cubic time.
+    opcodes = SequenceMatcher(None, before, after, autojunk=True).get_opcodes()
+    return old, new, [each[1:] for each in opcodes if each[0] != "equal"]
 
 
 def _swap(tokens: _Tokens, start: int, stop: int, new: str) -> Swap:
@@ -90,5 +101,11 @@ def _swap(tokens: _Tokens, start: int, stop: int, new: str) -> Swap:
     return Swap(begins, source[begins:ends], new, before, after)
 
 
-def _content(text: str) -> set[str]:
-    return {stem(word) for word in words(text) if not is_function_word(word)}
+def _can_stand_alone(swap: Swap) -> bool:
+    """Whether both sides have words, and more than a pronoun, which takes other sentences to explain."""
+    return all(words(side) and not _PRONOUN.fullmatch(side) for side in (swap.old, swap.new))
+
+
+def _stems_of(tokens: _Tokens, spans: Iterable[tuple[int, int]]) -> Counter[str]:
+    text = " ".join(token[0] for start, stop in spans for token in tokens[start:stop])
+    return Counter(stem(word) for word in words(text) if not is_function_word(word))

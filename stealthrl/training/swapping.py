@@ -7,7 +7,7 @@ from stealthrl.config import Config
 from stealthrl.meaning.swaps import Swap, swapped_words, with_swaps
 from stealthrl.models.chat import Chat
 from stealthrl.protocols import Scorer
-from stealthrl.records import Episode, EpisodeGroup, Group, Pair
+from stealthrl.records import Episode, EpisodeGroup, Group, Pair, Score, ScoreFailure
 from stealthrl.word_swaps import added, sure_swaps
 
 
@@ -15,10 +15,15 @@ class Swapping:
     def __init__(self, config: Config, gate: Scorer) -> None:
         self._gate, self._chat = gate, Chat(config)
 
+    async def score(self, pairs: Sequence[Pair]) -> list[dict[str, Score]]:
+        """The gate's scores. A swap on which it fails is left out, and the run goes on."""
+        scores = await self._gate.score(pairs)
+        return [{k: None if isinstance(v, ScoreFailure) else v for k, v in each.items()} for each in scores]
+
     async def reduced(self, groups: Sequence[Group]) -> list[Group]:
         """The groups, in which each completion's text is its source with the swaps that are kept. Its tokens stay."""
         pairs = [Pair(group.source.text, each.text) for group in groups for each in group.completions]
-        found = zip(pairs, await sure_swaps(self._gate, pairs), strict=True)
+        found = zip(pairs, await sure_swaps(self, pairs), strict=True)
         texts = (with_swaps(source, added(source, [], swaps)) for (source, _), swaps in found)
         return [
             replace(group, completions=tuple(replace(each, text=next(texts)) for each in group.completions))
@@ -35,4 +40,4 @@ class Swapping:
             if rewards[index] > min(rewards.values()):
                 swaps = added(source, swaps, [*swapped_words(Pair(source, group.completions[index].text))])
         written = self._chat.as_completion(with_swaps(source, swaps))
-        return EpisodeGroup(group.prompt_ids, (Episode(written, (), 1.0),) if swaps else ())
+        return EpisodeGroup(group.prompt_ids, (Episode(written, (), 1.0),) if swaps else (), is_sampled=False)

@@ -100,8 +100,8 @@ def judge(
 ) -> list[Row]:
     """Judges rows of a `source` and its rewrite `text`. Returns `{"faithful", "strict", "reasons"}` for each.
 
-    With `entailment`, each also has that of its whole passages, as papers report it. `on_row` gets each row as soon as
-    it is known.
+    A row's `id` is passed on. `entailment` adds that of the whole passages, as papers report it. `on_row` gets each row
+    as soon as it is known.
     """
     loaded = load_config(*(given := settings(config, overrides)))
     samples, rows = _read_pairs(pairs, loaded), list[Row]()
@@ -110,7 +110,8 @@ def judge(
         sample, (score,) = samples[len(rows)], found.values()
         if isinstance(score, ScoreFailure):
             raise RunError(f"The judge failed on {sample.source.origin}. {score.reason}")
-        rows.append(dict((verdict_with_entailment if entailment else verdict_of)(sample.pair, score)))
+        named = {"id": name} if (name := cell_text(sample.source.columns.get("id"))) else {}
+        rows.append({**named, **(verdict_with_entailment if entailment else verdict_of)(sample.pair, score)})
         on_row(rows[-1])
 
     def stage(config: Config) -> Stage:

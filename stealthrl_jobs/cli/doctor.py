@@ -37,6 +37,7 @@ _LOW_DISK_GIB = 10
 _TRIAL = [
     "trainer={max_steps: 2, max_staleness: 0, warm_start_steps: 0, updates_per_step: 1, learning_rate: 0.001}",
     "trainer.drop_flat_groups=false",  # A step without groups would compare no token.
+    "rollout.word_swaps=false",  # Most of an untrained policy's texts would be their source, and tie.
     "data={flagged_only: false, allow_sample: true}",
     "validation={sources: 0, best_by: faithful_evasion}",
     "calibration.max_rows=32",

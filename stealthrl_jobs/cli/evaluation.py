@@ -128,7 +128,7 @@ def score(
 @app.command()
 def judge(
     pairs: Pairs,
-    entailment: Annotated[bool, Option("--entailment", help="Also prints that of the whole passages.")] = False,
+    entailment: Annotated[bool, Option("--entailment", help="Adds whole-passage entailment, as in papers.")] = False,
     config: shared.ConfigName = None,
     overrides: shared.Settings = None,
     backend: shared.Backend = None,

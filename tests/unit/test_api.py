@@ -242,7 +242,7 @@ def test_a_run_is_trained_used_and_its_models_are_freed(policy, gpt2, encoder, j
     verdicts = stealthrl.judge(made, entailment=True, overrides={"evaluation.judge": judge})
     for verdict, row in zip(verdicts, evaluated, strict=True):
         assert verdict.pop("entailment") == pytest.approx(row["entailment"], abs=1e-5)
-        assert verdict == {key: row[key] for key in ("faithful", "strict", "reasons")}
+        assert verdict == {key: row[key] for key in ("id", "faithful", "strict", "reasons")}
     assert models() == before
 
 

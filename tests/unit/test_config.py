@@ -105,6 +105,6 @@ def test_a_whole_number_may_have_an_exponent_and_a_section_may_be_empty(tmp_path
     config = from_text(
         tmp_path, "extends: cpu\ndata:\n  # max_sources: 9\ntrainer: {max_steps: 1e3}\nmodel: {name: 1e3}"
     )
-    assert (config.trainer.max_steps, config.data.max_sources, config.model.name) == (1000, 360, "1e3")
+    assert (config.trainer.max_steps, config.data.max_sources, config.model.name) == (1000, 300, "1e3")
     with pytest.raises(UserError, match="max_steps"):
         load_config(None, ["trainer.max_steps=1.55e1"])

@@ -89,3 +89,9 @@ def test_each_weight_scales_its_own_part():
 @pytest.mark.parametrize(("cell", "step"), [(3, 3), ("3", 3), (3.0, 3), ("final", None), (None, None)])
 def test_a_row_to_explain_gives_its_step(cell, step):
     assert sample_of({"source": SOURCE, "text": REWRITE, "step": cell}, Place(1, "")).step == step
+
+
+def test_a_single_swap_earns_something_only_where_the_policy_makes_swaps():
+    swapping = load_config(None, ["rollout.word_swaps=true"], base=CONFIG.model_dump())
+    swapped = " ".join([*SOURCE.split()[:-1], "hall."])
+    assert reward(swapped).total == reward(SOURCE, config=swapping).total == 0 < reward(swapped, config=swapping).total

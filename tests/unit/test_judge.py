@@ -148,6 +148,11 @@ def test_whole_passage_entailment_is_the_lower_of_the_models_two_probabilities(j
     assert Scorer(spec_on(judge), "cpu").score([Pair(SOURCE, " ")]) == [None]
 
 
+def test_a_verdict_has_its_rows_id(judge):
+    pairs = [{"id": "a7", "source": SOURCE, "text": SOURCE}, {"source": SOURCE, "text": SOURCE}]
+    assert [row.get("id") for row in stealthrl.judge(pairs, overrides=[f"evaluation.judge={judge}"])] == ["a7", None]
+
+
 def test_a_judge_must_have_an_entailment_class(classifier):
     with pytest.raises(UserError, match="a class called 'entailment'"):
         check_spec(spec_on(classifier))

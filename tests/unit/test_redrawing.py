@@ -65,6 +65,8 @@ def test_only_the_gates_model_helps_and_it_keys_the_rewrites():
     assert [model.name for model in rewriting_stage(config).models] == [config.model.name, gate]
     pinned = (config.updated({"revisions": {config.model.name: "a", gate: revision}}) for revision in "bc")
     assert len({Policy(each, None).identity() for each in pinned}) == 2
+    pinned = config.updated({"revisions": {config.model.name: "a", gate: "b"}})
+    assert Policy(pinned, None).identity() != Policy(pinned.updated({"rollout.word_swaps": False}), None).identity()
 
 
 def test_the_chunks_that_stayed_are_counted():

@@ -8,12 +8,27 @@ import torch
 from learner.grpo import GrpoLearner
 from learner.loss import COPIED_WEIGHT
 from stealthrl.config import load_config
+from stealthrl.errors import RunError
 from stealthrl.meaning.alignment import claims
 from stealthrl.meaning.swaps import swapped_phrases, with_swaps
 from stealthrl.models.chat import Chat
 from stealthrl.models.logprobs import TokenGroup, completion_logprobs
-from stealthrl.records import Completion, Episode, EpisodeGroup, Group, Pair, Prompt, Record
+from stealthrl.records import (
+    Adapter,
+    Completion,
+    Episode,
+    EpisodeGroup,
+    Group,
+    LearnerState,
+    Pair,
+    Prompt,
+    Record,
+    ScoreFailure,
+    TrainingState,
+    Update,
+)
 from stealthrl.rewriting import rewrite
+from stealthrl.training.loop import Parts, train
 from stealthrl.training.swapping import Swapping
 from stealthrl.word_swaps import sure_swaps
 from tests import tiny
@@ -63,7 +78,8 @@ class Sampler:
     ("text", "phrases"),
     [
         ("Prices rose. The entire county paid for it.", [("The whole county paid", "The entire county paid")]),
-        ("Prices rose. The whole county paid for the work.", [("paid for it.", "paid for the work.")]),
+        ("Prices rose. The whole county put up it.", [("whole county paid for it.", "whole county put up it.")]),
+        ("Prices rose. The whole county paid for the work.", []),
         ("Prices rose. The county, whole, paid for it.", []),
         ("Prices rose. Every resident covered that bill.", []),
     ],
@@ -79,10 +95,13 @@ def test_the_judge_reads_a_phrase_within_its_sentence_unless_it_moved_or_all_has
         ({"chose": "decided"}, True),
         ({"enormous": "immense"}, True),
         ({"people": "individuals"}, True),
-        ({"old station": "aged depot"}, False),
+        ({"many people praised": "numerous folks hailed"}, False),
         ({"school": "farm"}, False),
         ({"enormous": "huge"}, False),
+        ({"enormous": "honest"}, False),
         ({"build": "building"}, False),
+        ({"chose": "picks"}, False),
+        ({"near": "beside"}, False),
         ({" and ": " plus "}, False),
         ({"Leeds": "York"}, False),
         ({"people": "Folks"}, False),
@@ -96,8 +115,21 @@ def test_a_word_is_swapped_only_if_grammar_rules_and_model_allow_it(swaps, is_ke
     assert with_swaps(SOURCE, kept) == (changed(**swaps) if is_kept else SOURCE)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [("county", "township"), ("dislike", "distrust"), ("international", "internal")]
+)
+def test_the_judge_reads_a_word_that_is_also_elsewhere_or_starts_like_the_old(old, new):
+    source = "The county voters dislike the international team, and distrust the county too."
+    made = claims(Pair(source, source.replace(old, new, 1)))
+    assert [(swap.old, swap.new) for claim in made for swap in swapped_phrases(claim)] == [(old, new)]
+
+
 def test_one_draw_loses_all_but_its_sure_swaps():
     assert Sampler(f"Sure! {changed(school='farm', plan='scheme')} Enjoy.").rewrite(1) == changed(plan="scheme")
+
+
+def test_of_two_swaps_side_by_side_only_one_is_kept():
+    assert Sampler(changed(old="aged", station="depot")).rewrite(1) == changed(old="aged")
 
 
 def test_draws_add_swaps_until_the_chunk_is_full_and_the_surest_go_first():
@@ -132,10 +164,49 @@ def test_training_rewards_the_kept_swaps_and_its_warm_start_pools_them(policy):
     assert swapping.to_imitate(reduced, dict.fromkeys(range(4), 0.0)).episodes == ()
 
 
+def test_the_loop_imitates_in_the_warm_start_and_then_learns_from_what_was_sampled(policy):
+    config, learnt = tiny.config(policy, "trainer={max_steps: 2, warm_start_steps: 1}"), []
+    drawn = [Completion((5,), (-1.0,), "stop", text) for text in (changed(school="farm", plan="scheme"), "Other.")]
+
+    class Workers(Sampler):
+        async def sample(self, prompts, adapter):
+            return [Group(Record("1", SOURCE), (1,), tuple(drawn), 0)]
+
+        async def score(self, pairs):
+            return [{"custom": {"score": float(pair.text == changed(plan="scheme"))}} for pair in pairs]
+
+        async def logprobs(self, group):
+            return [(-1.0,)] * 2
+
+        async def update(self, groups, step):
+            learnt.extend(groups)
+            return Update(LearnerState(Adapter(step, "", b""), b""), {})
+
+    parts = Parts(*[Workers()] * 4, {}, swapping=Swapping(config, Gate()))
+    start = TrainingState(LearnerState(Adapter(0, "", b""), b""))
+    asyncio.run(train(config, lambda step: [], parts, start, lambda result: None))
+    warm, later = learnt
+    assert not warm.is_sampled and [each.completion.text for each in warm.episodes] == [changed(plan="scheme")]
+    assert later.is_sampled and [round(each.advantage, 2) for each in later.episodes] == [0.71, -0.71]
+
+
+def test_a_gate_that_fails_on_a_swap_stops_rewriting_but_not_training(policy):
+    class Failing:
+        async def score(self, pairs):
+            return [{"gate": ScoreFailure("Out of memory.")}] * len(pairs)
+
+    with pytest.raises(RunError, match="Out of memory"):
+        asyncio.run(sure_swaps(Failing(), [Pair(SOURCE, changed(plan="scheme"))]))
+    group = Group(Record("1", SOURCE), (), (Completion((), (), "stop", changed(plan="scheme")),), 0)
+    assert asyncio.run(Swapping(tiny.config(policy), Failing()).reduced([group]))[0].completions[0].text == SOURCE
+
+
 def test_imitating_is_fine_tuning_with_little_weight_on_copied_tokens(policy):
     config, prompt, tokens = tiny.config(policy), (3, 4, 5), (4, 9, 5, 8)
     learner = GrpoLearner(config, "cpu")
-    learner.accumulate_gradients([EpisodeGroup(prompt, (Episode(Completion(tokens, (), "stop", ""), (), 1.0),))], 0.5)
+    learner.accumulate_gradients(
+        [EpisodeGroup(prompt, (Episode(Completion(tokens, (), "stop", ""), (), 1.0),), False)], 0.5
+    )
     found = flat_gradient(learner.policy)
     learner.policy.zero_grad()
     logprobs = completion_logprobs(learner.policy, [TokenGroup(prompt, [tokens])], config.rollout.temperature)
