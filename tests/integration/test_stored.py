@@ -54,6 +54,7 @@ def test_a_runs_rewards_are_explained_as_it_stored_them(stored):
     explained = rows(stealthrl(stored, "reward run/samples.jsonl --run run").stdout)
     then = [{key: row[key] for key in ("reward", "terms")} for row in read(stored / "run/samples.jsonl")]
     assert_holds(explained, then, but=BY_THE_RULES)
+    assert {row["terms"]["gate/facts"] for row in explained} == {0}
 
 
 @pytest.mark.parametrize("options", ["--resume --out evaluation", "--out again"])
@@ -69,7 +70,10 @@ def test_an_evaluation_gives_its_figures_from_kept_work_and_afresh(stored, optio
     assert ("Rewriting" in said, bool(scorers_at_work(said))) == ("again" in options,) * 2
     out = stored / options.split()[-1]
     assert_holds(read(out / "results.json"), results, but=PROSE + AT_A_TARGET)
-    assert_holds(read(out / "samples.jsonl"), samples, but=BY_THE_RULES)
+    assert_holds(judged := read(out / "samples.jsonl"), samples, but=BY_THE_RULES)
+    for now, then in zip(judged, samples, strict=True):
+        if now.get("faithful") != then.get("faithful"):
+            assert then["faithful"] and not now["strict"] and now["reasons"]
 
 
 def test_rewrites_go_on_from_their_file(stored):
