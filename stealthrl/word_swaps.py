@@ -1,7 +1,7 @@
 """Takes from a policy's completion only the replaced words that the gate's model is sure of: `rollout.word_swaps`.
 
 A small model changes a fact in about one edit of twelve, and so in nearly every passage. Of these edits it is one in
-a hundred, and a few of them get past a detector nearly as often as all the rest.
+forty, and a few of them get past a detector nearly as often as all the rest.
 """
 
 import math
