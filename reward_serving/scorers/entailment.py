@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from reward_serving.scorers.nli import Entailment, Question
 from stealthrl.meaning.alignment import Claim, claims
 from stealthrl.meaning.swaps import swapped_phrases
-from stealthrl.meaning.verdicts import claim_key, swap_key
+from stealthrl.meaning.verdicts import FAITHFUL_ABOVE, claim_key, swap_key
 from stealthrl.records import Measures, Pair
 from stealthrl.scoring.specs import ScorerSpec
 
@@ -42,12 +42,12 @@ class SentenceEntailment:
     def _ask_of_swaps(
         self, made: Mapping[Pair, Sequence[Claim]], of_texts: Mapping[Claim, float]
     ) -> dict[tuple[Pair, str], float]:
-        """Each swap's entailment in the weaker direction, in the sentences that are not plainly refused."""
+        """Each swap's entailment in the weaker direction, in the sentences that are not refused already."""
         phrases = {
             (pair, swap_key(index, number)): swap.in_context
             for pair, own in made.items()
             for index, claim in enumerate(own)
-            if of_texts.get(claim, 0) >= _UNLIKELY
+            if of_texts.get(claim, 0) > FAITHFUL_ABOVE
             for number, swap in enumerate(swapped_phrases(claim))
             if swap.in_context != pair  # Such a pair's claims have asked just this.
         }
