@@ -15,7 +15,7 @@ from stealthrl.meaning.lexicon import is_function_word
 from stealthrl.records import Pair
 from stealthrl.text import words
 
-_TOKEN = regex.compile(r"\w+(?:['\u2019-]\w+)*|[^\w\s]")
+_TOKEN = regex.compile(r"\d+(?:[.,]\d+)+|\w+(?:['\u2019-]\w+)*|[^\w\s]")
 _PRONOUN = regex.compile(r"(?i)it|its|he|him|his|she|her|they|them|their|this|these")
 _NEIGHBOURS = 2
 _MAX_TOKENS = 3

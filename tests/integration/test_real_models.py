@@ -59,7 +59,7 @@ def test_bertscore_gives_its_published_value():
 def test_with_real_models_no_bad_rewrite_beats_a_faithful_one_that_is_caught():
     config = load_config(None)
     scorers = text_scorers(config)
-    hard = [case for case in cases() if case[0].id in ("sample-52", "sample-57")]
+    hard = [case for case in cases() if case[0].id in ("sample-05", "sample-52")]
     passed, doubted = (worst_case_rewards(config, scored(scorers, source, texts)) for source, texts in hard)
     bad_kinds = [kind for kind in hard[0][1] if kind not in FAITHFUL]
     assert len(bad_kinds) == 14

@@ -54,7 +54,8 @@ def test_a_runs_rewards_are_explained_as_it_stored_them(stored):
     explained = rows(stealthrl(stored, "reward run/samples.jsonl --run run").stdout)
     then = [{key: row[key] for key in ("reward", "terms")} for row in read(stored / "run/samples.jsonl")]
     assert_holds(explained, then, but=BY_THE_RULES)
-    assert {row["terms"]["gate/facts"] for row in explained} == {0}
+    # Of the five texts that are long enough to score, two have a word that is in no list.
+    assert [new["terms"]["gate/facts"] for new in explained if new["terms"]["gate/entailment"]] == [1, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("options", ["--resume --out evaluation", "--out again"])
