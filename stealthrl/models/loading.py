@@ -7,6 +7,7 @@ import torch
 from transformers import AutoTokenizer
 
 from stealthrl.errors import UserError, one_line
+from stealthrl.models.deberta import skip_unused_positions
 from stealthrl.models.hardware import is_amd, resolve_dtype
 from stealthrl.models.hub import ModelRef, fetch
 from stealthrl.models.prepacked import multiply_in_onednn
@@ -37,6 +38,7 @@ def load_model(auto_class: Any, model: ModelRef, device: str, dtype: str | None,
 def load_scoring_model(auto_class: Any, model: ModelRef, device: str, dtype: str, **options: Any) -> Any:
     """Loads a model for inference only, which allows faster kernels."""
     loaded = load_model(auto_class, model, device, dtype, **options)
+    skip_unused_positions(loaded)
     # Torch leaves float32 products to MKL, which is slow on AMD's CPUs.
     if loaded.device.type == "cpu" and loaded.dtype == torch.float32 and is_amd():
         multiply_in_onednn(loaded)
