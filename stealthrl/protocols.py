@@ -65,6 +65,19 @@ class JoinedScorer:
 
 
 @dataclass(frozen=True)
+class Gate:
+    """The scorers that choose among a policy's draws, and among its word swaps."""
+
+    sentences: Scorer
+    swaps: Scorer
+
+    @classmethod
+    def among(cls, scorers: Sequence[RunningScorer]) -> "Gate":
+        sentences = [each for each in scorers if each.spec.has_nli_model and each.spec.kind != "swaps"]
+        return cls(JoinedScorer(sentences), JoinedScorer([each for each in scorers if each.spec.kind == "swaps"]))
+
+
+@dataclass(frozen=True)
 class TrainingWorkers:
     sampler: Sampler
     scorers: Sequence[RunningScorer]
@@ -79,8 +92,8 @@ class Backend(Protocol):
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Runs work that uses those contexts. An interrupt cancels it where it next waits."""
 
-    def sampler(self, stage: Stage) -> AbstractAsyncContextManager[tuple[Sampler, Scorer]]:
-        """The stage's policy, with any scorers that work beside it."""
+    def sampler(self, stage: Stage) -> AbstractAsyncContextManager[tuple[Sampler, Gate]]:
+        """The stage's policy, with the gate if it asks one."""
 
     def scorers(self, stage: Stage) -> AbstractAsyncContextManager[Sequence[RunningScorer]]: ...
 

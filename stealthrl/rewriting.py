@@ -8,13 +8,14 @@ from typing import Literal, TypedDict
 
 from stealthrl.config import Config, RolloutConfig
 from stealthrl.data.chunks import Chunk, chunks_for, joined
+from stealthrl.gatekeeper import Gatekeeper
 from stealthrl.hashing import derive_seed
 from stealthrl.meaning.gate import KEPT_FROM, entailment_check, keeps_meaning, text_checks
 from stealthrl.meaning.swaps import Swap, with_swaps
 from stealthrl.messages import counted
-from stealthrl.protocols import Sampler, Scorer, together
+from stealthrl.protocols import Gate, Sampler, together
 from stealthrl.records import Adapter, Completion, Group, Pair, Prompt, Record
-from stealthrl.word_swaps import added, ask_gate, most_swaps, sure_swaps
+from stealthrl.word_swaps import added, most_swaps, sure_swaps
 
 _PROMPTS_PER_CALL = 256
 
@@ -72,7 +73,7 @@ def rewrite_seeds(source: Record, seed: int, count: int = 1) -> tuple[int, ...]:
 
 
 async def rewrite(
-    sampler: Sampler, gate: Scorer, prompts: Sequence[Prompt], adapter: Adapter | None, rollout: RolloutConfig
+    sampler: Sampler, gate: Gate, prompts: Sequence[Prompt], adapter: Adapter | None, rollout: RolloutConfig
 ) -> list[list[Rewrite]]:
     """For each prompt, a rewrite for each of its seeds. `gate` is asked only if `rollout.asks_gate`."""
     cut = [chunks_for(prompt.source.text, rollout) for prompt in prompts]
@@ -95,30 +96,32 @@ async def rewrite(
 
 
 async def _draw_until_kept(
-    sampler: Sampler, gate: Scorer, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
+    sampler: Sampler, gate: Gate, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
 ) -> dict[_Place, str]:
     """The first draw that the gate keeps, wherever there is one."""
     kept: dict[_Place, str] = {}
+    of_chunks = Gatekeeper(gate.sentences)
     for draw in range(draws):
         drawn = await _draw(sampler, prompts, adapter, draw, kept)
-        passing = await _passing(gate, drawn.values())
+        passing = await _passing(of_chunks, drawn.values())
         kept |= {place: pair.text for place, pair in drawn.items() if pair in passing}
     return kept
 
 
 async def _draw_swaps(
-    sampler: Sampler, gate: Scorer, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
+    sampler: Sampler, gate: Gate, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
 ) -> dict[_Place, str]:
     """Gathers swaps until a chunk has no room for more. A draw adds its own if the gate keeps the chunk with them."""
     kept: dict[_Place, list[Swap]] = {}
+    of_chunks, of_swaps = Gatekeeper(gate.sentences), Gatekeeper(gate.swaps)
     for draw in range(draws):
         full = {(n, seed) for (n, seed), own in kept.items() if len(own) == most_swaps(prompts[n].source.text)}
         drawn = await _draw(sampler, prompts, adapter, draw, full)
-        tried = {}
-        for (place, (source, _)), more in zip(drawn.items(), await sure_swaps(gate, [*drawn.values()]), strict=True):
+        sure, tried = await sure_swaps(of_swaps, [*drawn.values()]), {}
+        for (place, (source, _)), more in zip(drawn.items(), sure, strict=True):
             if (swaps := added(source, kept.get(place, []), more)) != kept.get(place, []):
                 tried[place] = swaps, Pair(source, with_swaps(source, swaps))
-        measured = await ask_gate(gate, (pair for _, pair in tried.values()))
+        measured = await of_chunks.measures(pair for _, pair in tried.values())
         kept |= {place: swaps for place, (swaps, pair) in tried.items() if keeps_meaning(pair, measured[pair])}
     return {(n, seed): with_swaps(prompts[n].source.text, own) for (n, seed), own in kept.items()}
 
@@ -137,10 +140,10 @@ async def _draw(
     }
 
 
-async def _passing(gate: Scorer, pairs: Iterable[Pair]) -> set[Pair]:
+async def _passing(gate: Gatekeeper, pairs: Iterable[Pair]) -> set[Pair]:
     """The pairs that the gate keeps. Its model reads only those that its other checks let through."""
     factors = {pair: math.prod(text_checks(pair, cut_off=False).values()) for pair in pairs}
-    measured = await ask_gate(gate, (pair for pair, factor in factors.items() if factor >= KEPT_FROM))
+    measured = await gate.measures(pair for pair, factor in factors.items() if factor >= KEPT_FROM)
     return {
         pair
         for pair, measures in measured.items()

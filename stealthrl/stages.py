@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from stealthrl.config import ACTORS, Config, ResourceConfig
 from stealthrl.models.hub import ModelRef
 from stealthrl.records import Record
-from stealthrl.scoring.specs import ScorerSpec, gate_spec, reward_scorers
+from stealthrl.scoring.specs import ScorerSpec, gate_spec, reward_scorers, swap_scorers
 
 _MIN_CACHED_GROUPS = 8  # vLLM's cache is sized for a training step, which may be far smaller than a batch of rewrites.
 
@@ -31,7 +31,7 @@ class Stage:
 
 
 def training_stage(config: Config, sources: Sequence[Record] = ()) -> Stage:
-    return Stage(config, ACTORS, reward_scorers(config), sources)
+    return Stage(config, ACTORS, [*reward_scorers(config), *swap_scorers(config)], sources)
 
 
 def reward_stage(config: Config) -> Stage:
@@ -43,7 +43,7 @@ def rewriting_stage(config: Config, sources: Sequence[Record] = ()) -> Stage:
         "trainer.groups_per_step": max(config.trainer.groups_per_step, _MIN_CACHED_GROUPS),
         "rollout.lora": "merged",  # Merging checks that an adapter fits the model, and takes runs of any rank in turn.
     }
-    gate = [gate_spec(config)] if config.rollout.asks_gate else []
+    gate = [gate_spec(config), *swap_scorers(config)] if config.rollout.asks_gate else []
     return Stage(with_own_resources(config).updated(changes), ["rollout"], gate, sources)
 
 

@@ -99,7 +99,7 @@ class Usage:
                 if spec.models and self.command != "harden":  # A repair's thresholds are always for float32.
                     yield "scoring.dtype"
                 if spec.kind in NLI_KINDS:
-                    yield "semantic.entailment_model" if spec.name == "gate" else "evaluation.judge"
+                    yield "evaluation.judge" if spec.name == "judge" else "semantic.entailment_model"
 
 
 def _why_reward_ignores(config: Config, key: str) -> str | None:

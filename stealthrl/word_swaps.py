@@ -1,27 +1,26 @@
 """Takes from a policy's completion only the replaced words that the gate's model is sure of: `rollout.word_swaps`.
 
-A small model changes a fact in about one edit of twelve, and so in nearly every passage. Of these edits it is one in
-forty, and a few of them get past a detector nearly as often as all the rest.
+A small model changes a fact in about one edit of twelve, and so in nearly every passage. A few safe swaps get past a
+detector too.
 """
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 
-from stealthrl.errors import RunError
-from stealthrl.meaning.swaps import Swap, swapped_words
-from stealthrl.meaning.verdicts import rule_reasons, weakest_entailment
-from stealthrl.protocols import Scorer
-from stealthrl.records import Measures, Pair, ScoreFailure
+from stealthrl.gatekeeper import Gatekeeper
+from stealthrl.meaning.swaps import SHIFT_BELOW, Swap, swapped_words
+from stealthrl.meaning.verdicts import rule_reasons
+from stealthrl.records import Pair
 from stealthrl.text import count_words
 
-SURE_ABOVE = 0.99
 WORDS_PER_SWAP = 8  # Each swap is a small risk, so a text has only so many.
 _SAME_STEM_LETTERS = 4
+_WORDS_AROUND = 8  # Whose vectors a swap must leave as they were.
 _CHARACTERS_AROUND = 300  # That the rules read with a swap, so that a long chunk costs no more than its length.
 _INFLECTIONS = re.compile(r"ing$"), re.compile(r"(?:(?<![siu])s|^people|^children|men)$")
-_TAKES_AN, _TAKES_A = re.compile(r"[aio](?!ne)|e(?!u)"), re.compile(r"[^aeiouh]")  # Others go by their sound.
+_TAKES_AN, _TAKES_A = re.compile(r"[ai]|o(?!ne|nce)|e(?!u)"), re.compile(r"[^aeiouh]")  # Others go by their sound.
 _RESPELT = 0.8  # The word lists come from the web, and so let some typos through.
 _CLOSED_CLASSES = """
     a an the this that these those i me my we us our you your he him his she her it its they them their who which what
@@ -37,17 +36,18 @@ def most_swaps(source: str) -> int:
     return math.ceil(count_words(source) / WORDS_PER_SWAP)
 
 
-async def sure_swaps(gate: Scorer, pairs: Sequence[Pair]) -> list[list[Swap]]:
+async def sure_swaps(gate: Gatekeeper, pairs: Sequence[Pair]) -> list[list[Swap]]:
     """For each pair, the word swaps that break no rule and that the gate's model is sure of, surest first."""
     proposed = [[each for each in swapped_words(pair) if _fits(each)] for pair in pairs]
     distinct = dict.fromkeys((pair.source, each) for pair, own in zip(pairs, proposed, strict=True) for each in own)
     allowed = [key for key in distinct if _keeps_the_rules(*key)]
-    measured = await ask_gate(gate, (each.in_context for _, each in allowed))
-    sureness = {key: weakest_entailment(own) for key in allowed if (own := measured[key[1].in_context])}
+    asked = {key: _with_words_around(*key) for key in allowed}
+    measured = await gate.measures(asked.values())
+    shift = {key: (measured[pair] or {}).get("shift", math.inf) for key, pair in asked.items()}
 
     def surest_first(source: str, swaps: Sequence[Swap]) -> list[Swap]:
-        sure = (each for each in swaps if sureness.get((source, each), 0) > SURE_ABOVE)
-        return sorted(sure, key=lambda each: -sureness[source, each])
+        sure = (each for each in swaps if shift.get((source, each), math.inf) < SHIFT_BELOW)
+        return sorted(sure, key=lambda each: shift[source, each])
 
     return [surest_first(pair.source, own) for pair, own in zip(pairs, proposed, strict=True)]
 
@@ -61,20 +61,20 @@ def added(source: str, kept: Sequence[Swap], more: Sequence[Swap]) -> list[Swap]
     return swaps[: most_swaps(source)]
 
 
-async def ask_gate(gate: Scorer, pairs: Iterable[Pair]) -> dict[Pair, Measures | None]:
-    asked = list(dict.fromkeys(pairs))
-    measured = {}
-    for pair, by_name in zip(asked, await gate.score(asked) if asked else [], strict=True):
-        (score,) = by_name.values()
-        if isinstance(score, ScoreFailure):
-            raise RunError(f"The gate failed on the text {pair.text[:60]!r}. {score.reason}")
-        measured[pair] = score
-    return measured
-
-
 def _keeps_the_rules(source: str, swap: Swap) -> bool:
-    before, after = source[: swap.start][-_CHARACTERS_AROUND:], source[swap.stop :][:_CHARACTERS_AROUND]
+    before, after = _around(source, swap)
     return not rule_reasons(Pair(before + swap.old + after, before + swap.new + after))
+
+
+def _with_words_around(source: str, swap: Swap) -> Pair:
+    before, after = (re.split(r"\s+", side) for side in _around(source, swap))
+    # The pieces next to the swap are empty, or its punctuation.
+    start, end = " ".join(before[-_WORDS_AROUND - 1 :]), " ".join(after[: _WORDS_AROUND + 1])
+    return Pair(start + swap.old + end, start + swap.new + end)
+
+
+def _around(source: str, swap: Swap) -> tuple[str, str]:
+    return source[: swap.start][-_CHARACTERS_AROUND:], source[swap.stop :][:_CHARACTERS_AROUND]
 
 
 def _fits(swap: Swap) -> bool:

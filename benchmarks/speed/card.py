@@ -6,11 +6,13 @@ sentences shuffled with a few words left out, and completions are random tokens,
 
 import multiprocessing
 import random
+import re
 import statistics
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 import typer
@@ -25,13 +27,14 @@ from stealthrl.models import hardware
 from stealthrl.models.chat import Chat
 from stealthrl.models.hardware import Allocation
 from stealthrl.records import Completion, Episode, EpisodeGroup, Group, Pair, Record
-from stealthrl.scoring.specs import ScorerSpec, detector_spec, judge_spec, reward_scorers
+from stealthrl.scoring.specs import ScorerSpec, detector_spec, judge_spec, reward_scorers, swap_scorers
 from stealthrl.stages import Stage
 from stealthrl.text import sentences
 from stealthrl_jobs.output.console import show_messages
 from stealthrl_jobs.runtime.plan import allocate
 
 TIMED_ACTORS = ("learner", "reference")
+_PHRASE = re.compile(r"((?:\S+ ){8})([a-z]+)((?: \S+){8})")
 
 
 def made_up_groups(config: Config, chat: Chat, step: int) -> list[Group]:
@@ -65,8 +68,16 @@ def refer(reference: ReferenceModel, groups: list[Group]) -> None:
         reference.logprobs(group)
 
 
-def score(scorer: Scorer, batch_size: int, groups: list[Group]) -> None:
+def made_up_pairs(spec: ScorerSpec, groups: list[Group]) -> list[Pair]:
+    """Each source with its rewrites. For `swaps`, phrases from the rewrites, with their middle word replaced."""
     pairs = [Pair(group.source.text, each.text) for group in groups for each in group.completions]
+    if spec.kind != "swaps":
+        return pairs
+    phrases = (phrase for pair in pairs for phrase in _PHRASE.findall(pair.text))
+    return [Pair(before + word + after, f"{before}stand-in{after}") for before, word, after in phrases]
+
+
+def score(scorer: Scorer, batch_size: int, pairs: list[Pair]) -> None:
     for start in range(0, len(pairs), batch_size):
         if failed := [each for each in scorer.score(pairs[start : start + batch_size]) if not isinstance(each, dict)]:
             raise RuntimeError(f"A text got no score: {failed[0]}")
@@ -76,6 +87,7 @@ def measure(config: Config, allocation: Allocation, spec: ScorerSpec | None, ste
     """The median seconds after the first step, and the GiB that the card has lost. Torch gives none back."""
     free_gib = hardware.gpus()[0].free_gib
     allocation.claim_threads()
+    work: Callable[[Any], None]
     if spec:
         work = partial(score, Scorer(spec, "cuda"), allocation.batch_size)
     elif allocation.name == "learner":
@@ -84,8 +96,9 @@ def measure(config: Config, allocation: Allocation, spec: ScorerSpec | None, ste
         work = partial(refer, ReferenceModel(config, "cuda"))
     chat, seconds = Chat(config), []
     for step in range(steps):
-        groups, start = made_up_groups(config, chat, step), time.perf_counter()
-        work(groups)
+        groups = made_up_groups(config, chat, step)
+        inputs, start = made_up_pairs(spec, groups) if spec else groups, time.perf_counter()
+        work(inputs)
         torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[1:]), free_gib - hardware.gpus()[0].free_gib
@@ -100,7 +113,7 @@ def main(
     show_messages()
     work, gpu_gib = load_config(config, settings or []), hardware.gpus()[0].free_gib
     tested = [detector_spec(detector, work) for detector in work.evaluation.detectors]
-    specs = {spec.name: spec for spec in (*tested, *reward_scorers(work), judge_spec(work))}
+    specs = {spec.name: spec for spec in (*tested, *reward_scorers(work), *swap_scorers(work), judge_spec(work))}
     allocations = allocate(Stage(work, TIMED_ACTORS, list(specs.values())), gpu_gib, gpu_gib)
     print("| Part | Step, s | GiB | Budget, GiB |\n| --- | --- | --- | --- |")
     for name in parts or allocations:

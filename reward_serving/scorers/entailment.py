@@ -22,7 +22,8 @@ class SentenceEntailment:
         made = {pair: claims(pair) for pair in pairs if all(side.strip() for side in pair)}
         of_texts = self._ask([claim for own in made.values() for claim in own if claim.side == "text"])
         needed = {pair: _needed(own, of_texts) for pair, own in made.items()}
-        answers = of_texts | self._ask([claim for own in needed.values() for claim in own if claim.side == "source"])
+        of_sources = [c for pair, own in made.items() for c in own if c.side == "source" and c in needed[pair]]
+        answers = of_texts | self._ask(of_sources)
         measured = {
             pair: {claim_key(index): answers[each] for index, each in enumerate(made[pair]) if each in own}
             for pair, own in needed.items()
@@ -51,11 +52,7 @@ class SentenceEntailment:
             for number, swap in enumerate(swapped_phrases(claim))
             if swap.in_context != pair  # Such a pair's claims have asked just this.
         }
-        return dict(zip(phrases, self._both_ways([*phrases.values()]), strict=True))
-
-    def _both_ways(self, pairs: Sequence[Pair]) -> list[float]:
-        answers = self._entailment([each for source, text in pairs for each in ((source, text), (text, source))])
-        return [*map(min, answers[::2], answers[1::2])]
+        return dict(zip(phrases, self._entailment.both_ways([*phrases.values()]), strict=True))
 
 
 class Judge(SentenceEntailment):
@@ -64,15 +61,16 @@ class Judge(SentenceEntailment):
     def __call__(self, pairs: Sequence[Pair]) -> list[Measures | None]:
         found = super().__call__(pairs)
         judged = {index: measures for index, measures in enumerate(found) if measures is not None}
-        for measures, answer in zip(judged.values(), self._both_ways([pairs[index] for index in judged]), strict=True):
+        answers = self._entailment.both_ways([pairs[index] for index in judged])
+        for measures, answer in zip(judged.values(), answers, strict=True):
             measures["entailment"] = answer
         return found
 
 
-def _needed(made: Sequence[Claim], of_texts: Mapping[Claim, float]) -> dict[Claim, None]:
+def _needed(made: Sequence[Claim], of_texts: Mapping[Claim, float]) -> set[Claim]:
     """A pair's claims. One reason is enough for two sentences, so a refusal in one direction saves the other."""
     refused = {(each.support, (each.sentence,)) for each in made if each.side == "text" and of_texts[each] < _UNLIKELY}
-    return dict.fromkeys(c for c in made if c.side == "text" or ((c.sentence,), c.support) not in refused)
+    return {c for c in made if c.side == "text" or ((c.sentence,), c.support) not in refused}
 
 
 def _question(premise: Sequence[str], claim: Claim) -> Question:

@@ -32,6 +32,11 @@ class Entailment:
         answers = self._answer([question for chunks in split for chunk in chunks for question in chunk])
         return [min(max(answers[question] for question in chunk) for chunk in chunks) for chunks in split]
 
+    def both_ways(self, pairs: Sequence[Question]) -> list[float]:
+        """Each pair's entailment in the weaker direction."""
+        answers = self([each for one, other in pairs for each in ((one, other), (other, one))])
+        return [*map(min, answers[::2], answers[1::2])]
+
     def _split(self, premise: str, claim: str) -> list[list[Question]]:
         """For each chunk of the claim, the questions that could support it."""
         if len(self._spans(premise)) + len(self._spans(claim)) <= self._room:

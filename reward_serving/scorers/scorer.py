@@ -17,6 +17,7 @@ _CLASSES: dict[Kind, str] = {
     "semantic": "semantic:Semantic",
     "quality": "quality:Quality",
     "sentences": "entailment:SentenceEntailment",
+    "swaps": "swaps:Swaps",
     "judge": "entailment:Judge",
 }
 

@@ -15,6 +15,10 @@ from stealthrl.meaning.lexicon import is_function_word
 from stealthrl.records import Pair
 from stealthrl.text import words
 
+# What `rollout.word_swaps` asks of a swap. They were chosen for the gate's default model.
+SURE_ABOVE = 0.99
+SHIFT_BELOW = 0.15
+
 _TOKEN = regex.compile(r"\d+(?:[.,]\d+)+|\w+(?:['\u2019-]\w+)*|[^\w\s]")
 _PRONOUN = regex.compile(r"(?i)it|its|he|him|his|she|her|they|them|their|this|these")
 _NEIGHBOURS = 2
@@ -45,10 +49,9 @@ class Swap(NamedTuple):
 
 def swapped_phrases(claim: Claim) -> list[Swap]:
     """The short phrases that a rewritten sentence replaces and not just moves, if it otherwise follows its source."""
-    source = " ".join(claim.support)
     if claim.side != "text":
         return []
-    old, new, changes = _compared(source, claim.sentence)
+    old, new, changes = _compared(" ".join(claim.support), claim.sentence)
     if 2 * (len(old) - sum(stop - start for start, stop, _, _ in changes)) < _MIN_SHARED * (len(old) + len(new)):
         return []
     lost, gained = _stems_of(old, (each[:2] for each in changes)), _stems_of(new, (each[2:] for each in changes))

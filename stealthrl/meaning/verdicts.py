@@ -1,6 +1,7 @@
 """Decides whether a rewrite keeps its source's meaning, from the rules and an NLI model's answer for each sentence."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TypedDict
 
 from stealthrl.meaning.alignment import Claim, claims
@@ -9,6 +10,7 @@ from stealthrl.meaning.swaps import swapped_phrases
 from stealthrl.records import Measures, Pair, Row
 
 # The entailment that every sentence needs. Near words ("dislike", "distrust") nearly all get more than 0.95.
+# A change outdates measured.json, and a lower FAITHFUL_ABOVE also the cached scores: see ALIGNMENT_VERSION.
 FAITHFUL_ABOVE = 0.98
 STRICT_ABOVE = 0.995
 SWAP_ABOVE = 0.5  # A few words out of their sentence often leave the model in doubt, so they need less.
@@ -40,8 +42,11 @@ def verdict_of(pair: Pair, measures: Measures | None) -> Verdict:
     else:
         made = claims(pair)
         reasons = rule_reasons(pair, made)
-        reasons += list(_near_word_reasons(made, measures, reasons))
-        reasons += list(_entailment_reasons(made, measures, reasons))
+        explained = set(map(_sentences_of, reasons))
+        for reason in chain(_near_word_reasons(made, measures), _entailment_reasons(made, measures)):
+            if _sentences_of(reason) not in explained:  # One reason of the model's is enough for two sentences.
+                explained.add(_sentences_of(reason))
+                reasons.append(reason)
     faults = [reason for reason in reasons if reason["kind"] != DOUBTFUL]
     return {"faithful": not faults, "strict": not reasons, "reasons": faults or reasons}
 
@@ -56,7 +61,7 @@ def rule_reasons(pair: Pair, made: Sequence[Claim] | None = None) -> list[Reason
     found: dict[tuple[str, ...], Reason] = {}
     for kind, claim, word in breaches(pair, claims(pair) if made is None else made):
         reason = _reason(kind, claim)
-        reason = found.setdefault((kind, *reason["source"], *reason["text"]), reason)
+        reason = found.setdefault((kind, *_sentences_of(reason)), reason)
         if word and word not in reason["words"]:
             reason["words"].append(word)
     return list(found.values())
@@ -81,24 +86,22 @@ def weakest_entailment(measures: Measures) -> float:
     return min((value for name, value in measures.items() if name.startswith(_OF_A_CLAIM)), default=1.0)
 
 
-def _near_word_reasons(made: Sequence[Claim], measures: Measures, explained: Sequence[Reason]) -> Iterator[Reason]:
-    seen = {(*reason["source"], *reason["text"]) for reason in explained}
+def _near_word_reasons(made: Sequence[Claim], measures: Measures) -> Iterator[Reason]:
     for index, claim in enumerate(made if has_near_word(measures) else ()):
         swaps = enumerate(swapped_phrases(claim))
-        near = [swap.new for number, swap in swaps if measures.get(swap_key(index, number), 1) <= SWAP_ABOVE]
-        if near and (*claim.support, claim.sentence) not in seen:
+        if near := [swap.new for number, swap in swaps if measures.get(swap_key(index, number), 1) <= SWAP_ABOVE]:
             yield _reason("near word", claim) | {"words": near}
 
 
-def _entailment_reasons(made: Sequence[Claim], measures: Measures, explained: Sequence[Reason]) -> Iterator[Reason]:
-    """The claims that do not follow, worst first. Sentences that have a reason already get no second one."""
-    seen = {(*reason["source"], *reason["text"]) for reason in explained}
+def _entailment_reasons(made: Sequence[Claim], measures: Measures) -> Iterator[Reason]:
+    """The claims that do not follow, worst first."""
     asked = [(measures[key], index) for index in range(len(made)) if (key := claim_key(index)) in measures]
     for entailment, index in sorted(each for each in asked if each[0] <= STRICT_ABOVE):
-        reason = _reason(DOUBTFUL if entailment > FAITHFUL_ABOVE else _UNSUPPORTED[made[index].side], made[index])
-        if (sentences := (*reason["source"], *reason["text"])) not in seen:
-            seen.add(sentences)
-            yield reason
+        yield _reason(DOUBTFUL if entailment > FAITHFUL_ABOVE else _UNSUPPORTED[made[index].side], made[index])
+
+
+def _sentences_of(reason: Reason) -> tuple[str, ...]:
+    return (*reason["source"], *reason["text"])
 
 
 def _reason(kind: str, claim: Claim) -> Reason:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from stealthrl.config import Config, scheduled
 from stealthrl.meaning.gate import entailment_check, ramp, text_checks
-from stealthrl.records import Measures, Pair, Sample
+from stealthrl.records import Sample
 from stealthrl.scoring.thresholds import Calibration, evasion
 
 Terms = dict[str, float]
@@ -21,12 +21,7 @@ _SMALL = 0.1  # Enough to order rewrites that evade alike, and too little to pay
 def faithful_terms(config: Config, sample: Sample, raw: Terms, calibration: Calibration) -> Terms:
     """A sample's gate, its checks and its evasion, and under `part/` the amounts that add up to the reward."""
     reward, measured, too_short = config.reward, sample.measures, raw["too_short"]
-    if too_short:
-        passed = dict.fromkeys(GATES, 0.0)
-    else:
-        passed = gates(
-            sample.pair, sample.cut_off, measured["semantic"], measured["quality"], config.rollout.word_swaps
-        )
+    passed = dict.fromkeys(GATES, 0.0) if too_short else _checks(config, sample)
     gate = math.prod(passed.values())
 
     evaded = dict.fromkeys((each.name for each in reward.scored_detectors), 0.0)
@@ -54,9 +49,8 @@ def ensemble(config: Config, term: str, by_detector: Mapping[str, float]) -> Ter
     return {term: mean, **{f"{term}/{name}": value for name, value in by_detector.items()}}
 
 
-def gates(
-    pair: Pair, cut_off: bool, semantic: Measures, quality: Measures, are_swaps: bool = False
-) -> dict[str, float]:
+def _checks(config: Config, sample: Sample) -> Terms:
+    semantic, quality = sample.measures["semantic"], sample.measures["quality"]
     surprise = quality["perplexity"] / max(quality.get("source_perplexity", 0), _ORDINARY_PERPLEXITY)
-    by_text = text_checks(pair, cut_off, are_swaps)
+    by_text = text_checks(sample.pair, sample.cut_off, config.rollout.word_swaps)
     return {"entailment": entailment_check(semantic), **by_text, "fluent": ramp(surprise, 5.0, 2.5)}

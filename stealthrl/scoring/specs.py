@@ -20,8 +20,8 @@ from stealthrl.scoring.user_code import source_files
 SCORERS_VERSION = "52b9733511a5ea7540feadcfc993c2c0afbb4ab7d11573027bd1f109f0b3dd68"
 ALIGNMENT_VERSION = "2"
 
-Kind = Literal["classifier", "zero-shot", "python", "semantic", "quality", "custom", "sentences", "judge"]
-NLI_KINDS = ("sentences", "judge")
+Kind = Literal["classifier", "zero-shot", "python", "semantic", "quality", "custom", "sentences", "swaps", "judge"]
+NLI_KINDS = ("sentences", "swaps", "judge")
 _AI_LABELS = {"ai", "fake", "machine", "generated", "aigenerated", "machinegenerated", "llm", "chatgpt", "synthetic"}
 _HUMAN_LABELS = {"human", "real", "humanwritten", "humangenerated"}
 
@@ -82,7 +82,7 @@ def reward_scorers(config: Config) -> list[ScorerSpec]:
     reward = config.reward
     specs = [detector_spec(detector, config) for detector in reward.scored_detectors]
     semantic = semantic_spec(config)
-    if reward.is_gated or config.validates or config.rollout.word_swaps:
+    if reward.is_gated or config.validates:
         nli_model = ModelRef.of(config.semantic.entailment_model, config)
         specs.append(semantic.model_copy(update={"models": (*semantic.models, nli_model)}))
     elif reward.semantic_weight:
@@ -130,6 +130,11 @@ def judge_spec(config: Config, whole_passages: bool = True) -> ScorerSpec:
 def gate_spec(config: Config) -> ScorerSpec:
     """The gate's NLI model by itself. It picks rewrites, so that the judge stays independent of them."""
     return _on_one_model("sentences", config.semantic.entailment_model, config).model_copy(update={"name": "gate"})
+
+
+def swap_scorers(config: Config) -> list[ScorerSpec]:
+    """With `rollout.word_swaps`, the gate's model again, which reads each swap by itself."""
+    return [_on_one_model("swaps", config.semantic.entailment_model, config)] if config.rollout.word_swaps else []
 
 
 def meaning_scorers(config: Config) -> list[ScorerSpec]:

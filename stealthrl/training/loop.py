@@ -109,19 +109,22 @@ async def _measure(
         groups = await watch.time("score", parts.swapping.reduced(groups))
     sampled = [(group.source, completion) for group in groups for completion in group.completions]
     pairs = [Pair(source.text, completion.text) for source, completion in sampled]
-    of_reference = together(watch.time("reference", parts.reference.logprobs(group)) for group in groups)
+    is_imitated = parts.swapping and parts.swapping.imitates(step)  # Imitation has no KL term.
+    of_reference = together(
+        watch.time("reference", parts.reference.logprobs(group)) for group in groups if not is_imitated
+    )
     scores, references = await together([watch.time("score", parts.scorer.score(pairs)), of_reference])
     samples = [
         Sample(source, completion.text, own, completion.finish_reason == "length", step)
         for (source, completion), own in zip(sampled, scores, strict=True)
     ]
-    return groups, samples, references
+    return groups, samples, references or [[] for _ in groups]
 
 
 def _episodes(config: Config, parts: Parts, step: int, groups: Sequence[JudgedGroup]) -> list[EpisodeGroup]:
     """Gives each sample its advantage. One whose scorer failed is dropped: a made-up reward would move the baseline."""
     totals = [{i: each.total for i, each in enumerate(judged.rewards) if isinstance(each, Reward)} for judged in groups]
-    if parts.swapping and step <= config.trainer.warm_start_steps:
+    if parts.swapping and parts.swapping.imitates(step):
         return [parts.swapping.to_imitate(judged.group, own) for judged, own in zip(groups, totals, strict=True)]
     writers = [judged.group.source.group for judged in groups]
     advantages = step_advantages(config, step, [list(own.values()) for own in totals], writers)

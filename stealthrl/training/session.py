@@ -12,7 +12,7 @@ from stealthrl.config import Config
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows
 from stealthrl.messages import counted, say, warn
-from stealthrl.protocols import Backend, JoinedScorer, Output, Scorer, Tracker
+from stealthrl.protocols import Backend, Gate, JoinedScorer, Output, Scorer, Tracker
 from stealthrl.records import Adapter, Reward, Row, TrainingState
 from stealthrl.scoring.thresholds import Calibration, rows_needed
 from stealthrl.training.calibration import recalibrated
@@ -35,14 +35,14 @@ async def run_training(plan: TrainingPlan, backend: Backend, output: Output, sta
         return
     say(f"Loading {', '.join([*stage.actors, *(spec.name for spec in stage.scorers)])}.")
     async with backend.trainer(stage, state.learner if state else None) as workers:
-        scorer = JoinedScorer(workers.scorers)
+        scorer = JoinedScorer([each for each in workers.scorers if each.spec.kind != "swaps"])
         detectors = JoinedScorer([each for each in workers.scorers if each.spec.is_detector])
         setup = await _set_up(config, recorder.folder, detectors, state.step if state else 0)
         sources, engine = setup.split.training, workers.sampler.engine
         say(f"Training {config.model.name} on {counted(len(sources), 'source')}, sampling with {engine}.")
 
         validator = Validator(config, setup, workers.sampler, workers.scorers)
-        swapping = Swapping(config, validator.gate) if config.rollout.word_swaps else None
+        swapping = Swapping(config, Gate.among(workers.scorers).swaps) if config.rollout.word_swaps else None
         parts = Parts(
             workers.sampler, scorer, workers.reference, workers.learner, setup.calibration, validator, swapping
         )

@@ -4,26 +4,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from stealthrl.config import Config
+from stealthrl.gatekeeper import Gatekeeper
 from stealthrl.meaning.swaps import Swap, swapped_words, with_swaps
 from stealthrl.models.chat import Chat
 from stealthrl.protocols import Scorer
-from stealthrl.records import Episode, EpisodeGroup, Group, Pair, Score, ScoreFailure
+from stealthrl.records import Episode, EpisodeGroup, Group, Pair
 from stealthrl.word_swaps import added, sure_swaps
 
 
 class Swapping:
     def __init__(self, config: Config, gate: Scorer) -> None:
         self._gate, self._chat = gate, Chat(config)
+        self._warm_start_steps = config.trainer.warm_start_steps
 
-    async def score(self, pairs: Sequence[Pair]) -> list[dict[str, Score]]:
-        """The gate's scores. A swap on which it fails is left out, and the run goes on."""
-        scores = await self._gate.score(pairs)
-        return [{k: None if isinstance(v, ScoreFailure) else v for k, v in each.items()} for each in scores]
+    def imitates(self, step: int) -> bool:
+        return step <= self._warm_start_steps
 
     async def reduced(self, groups: Sequence[Group]) -> list[Group]:
         """The groups, in which each completion's text is its source with the swaps that are kept. Its tokens stay."""
         pairs = [Pair(group.source.text, each.text) for group in groups for each in group.completions]
-        found = zip(pairs, await sure_swaps(self, pairs), strict=True)
+        found = zip(pairs, await sure_swaps(Gatekeeper(self._gate, skips_failures=True), pairs), strict=True)
         texts = (with_swaps(source, added(source, [], swaps)) for (source, _), swaps in found)
         return [
             replace(group, completions=tuple(replace(each, text=next(texts)) for each in group.completions))

@@ -10,7 +10,7 @@ from stealthrl.bootstrap import CAUGHT, Resampler
 from stealthrl.config import Config
 from stealthrl.hashing import derive_seed
 from stealthrl.meaning.verdicts import verdict_of, weakest_entailment
-from stealthrl.protocols import JoinedScorer, RunningScorer, Sampler
+from stealthrl.protocols import Gate, JoinedScorer, RunningScorer, Sampler
 from stealthrl.records import Adapter, Pair, Prompt, Row, Sample
 from stealthrl.rewriting import rewrite
 from stealthrl.text import copy_rate
@@ -23,9 +23,9 @@ _LIKELY = 0.5
 class Validator:
     def __init__(self, config: Config, setup: RunSetup, sampler: Sampler, scorers: Sequence[RunningScorer]) -> None:
         self._config, self._calibration, self._sources = config, setup.calibration, setup.split.validation
-        self._sampler, self._scorer = sampler, JoinedScorer(scorers)
+        self._sampler, self._gate = sampler, Gate.among(scorers)
+        self._scorer = JoinedScorer([each for each in scorers if each.spec.kind != "swaps"])
         self._detectors = JoinedScorer([each for each in scorers if each.spec.is_detector])
-        self.gate = JoinedScorer([each for each in scorers if each.spec.has_nli_model])
         self._original_scores: list[dict[str, float]] = []
 
     def is_due(self, step: int) -> bool:
@@ -36,7 +36,7 @@ class Validator:
         """Rewrites and scores the held-out sources. Every version gets the same seeds, for a fairer comparison."""
         self._original_scores = self._original_scores or await detector_scores(self._detectors, self._sources)
         prompts = [Prompt(s, (derive_seed(self._config.seed, "validation", s.text),)) for s in self._sources]
-        made = [one for (one,) in await rewrite(self._sampler, self.gate, prompts, adapter, self._config.rollout)]
+        made = [one for (one,) in await rewrite(self._sampler, self._gate, prompts, adapter, self._config.rollout)]
         pairs = [Pair(source.text, one["text"]) for source, one in zip(self._sources, made, strict=True)]
         samples = [
             Sample(source, one["text"], scores, one["finish_reason"] == "length")

@@ -13,7 +13,7 @@ from typing import Any
 
 from actors.clients import LearnerClient, Pool, ReferenceClient, RolloutClient, TunerClient
 from stealthrl.errors import RunError, UserError, one_line
-from stealthrl.protocols import JoinedScorer, Result, RunningScorer, Sampler, Scorer, TrainingWorkers, Tuner, together
+from stealthrl.protocols import Gate, Result, RunningScorer, Sampler, TrainingWorkers, Tuner, together
 from stealthrl.records import Adapter, LearnerState
 from stealthrl.stages import Stage
 from stealthrl_jobs.process import signals_restored
@@ -89,10 +89,10 @@ class BaseBackend(Driver, ExitStack):
     def _running(self, stage: Stage) -> AbstractAsyncContextManager[Running]: ...
 
     @asynccontextmanager
-    async def sampler(self, stage: Stage) -> AsyncIterator[tuple[Sampler, Scorer]]:
+    async def sampler(self, stage: Stage) -> AsyncIterator[tuple[Sampler, Gate]]:
         async with self._running(stage) as (pools, scorers):
             sampler, ready = await together([RolloutClient(pools["rollout"]).load(stage.config), scorers()])
-            yield sampler, JoinedScorer(ready)
+            yield sampler, Gate.among(ready)
 
     @asynccontextmanager
     async def scorers(self, stage: Stage) -> AsyncIterator[Sequence[RunningScorer]]:

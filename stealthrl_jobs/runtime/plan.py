@@ -151,7 +151,9 @@ def allocate(stage: Stage, actor_gpu_gib: float | None, scorer_gpu_gib: float | 
     config, actors, scorers = stage.config, stage.actors, stage.scorers
     detectors = [detector.name for detector in config.detectors]
     known = list(
-        dict.fromkeys([*ACTORS, "scorers", "semantic", "quality", "custom", "judge", "gate", *BUILT_IN, *detectors])
+        dict.fromkeys(
+            [*ACTORS, "scorers", "semantic", "quality", "custom", "judge", "gate", "swaps", *BUILT_IN, *detectors]
+        )
     )
     if unknown := next((name for name in config.resources if name not in known), None):
         raise UserError(f"Unknown config key 'resources.{unknown}'. {suggest(unknown, known)}")

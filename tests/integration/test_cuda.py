@@ -12,8 +12,9 @@ from learner.detector import DetectorLearner, save_detector
 from learner.grpo import GrpoLearner, Rank
 from learner.policy import load_base
 from learner.reference import ReferenceModel
+from reward_serving.scorers import swaps
 from reward_serving.scorers.scorer import Scorer
-from stealthrl.models import hardware
+from stealthrl.models import hardware, loading
 from stealthrl.models.hub import ModelRef
 from stealthrl.records import Batch, Example, Pair
 from stealthrl.rewards import QualityReward
@@ -141,6 +142,25 @@ def test_a_scorer_gives_the_cpus_measures(request, name, kind, models, dtype, to
     for measures, exact in zip(found, Scorer(spec, "cpu").score(PAIRS), strict=True):
         assert isinstance(exact, dict)
         assert measures == pytest.approx(exact, rel=tolerance, abs=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.15)])
+def test_deberta_gives_the_measures_of_the_plain_model_on_the_cpu(tmp_path, monkeypatch, dtype, tolerance):
+    positions = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_buckets": 64}
+    folder = tiny.encoder(tmp_path, ["entailment", "contradiction"], "deberta-v2", **positions)
+    monkeypatch.setattr(swaps, "SURE_ABOVE", 0)  # So that every swap has a shift.
+    # The first phrases use fewer positions than the model has, and the last sentence all of them.
+    pairs = [Pair(f"a big {text}", f"a large {text}") for text in ("dog", "red house", SHORT[0])]
+    for kind in ("swaps", "judge"):
+        spec = ScorerSpec(name=kind, kind=kind, models=[ModelRef(folder)])
+        fast = Scorer(spec.model_copy(update={"dtype": dtype}), GPU)
+        with monkeypatch.context() as patch:
+            patch.setattr(loading, "skip_unused_positions", lambda _: None)
+            plain = Scorer(spec, "cpu")
+        for pair in pairs:
+            (exact,) = plain.score([pair])
+            assert kind != "swaps" or exact["shift"] > 0
+            assert fast.score([pair]) == [pytest.approx(exact, rel=tolerance, abs=tolerance)]
 
 
 def test_the_quality_reward_takes_the_gpu_and_returns_to_the_cpu(gpt2, monkeypatch):

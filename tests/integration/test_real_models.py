@@ -11,10 +11,11 @@ from benchmarks.reward_orderings import FAITHFUL, cases, scored, text_scorers, w
 from reward_serving.scorers.scorer import Scorer
 from reward_serving.scorers.zero_shot import STATISTICS
 from stealthrl.config import load_config
+from stealthrl.meaning.swaps import SHIFT_BELOW
 from stealthrl.models import hub
 from stealthrl.records import Pair
 from stealthrl.rewards import QualityReward
-from stealthrl.scoring.specs import reward_scorers
+from stealthrl.scoring.specs import reward_scorers, swap_scorers
 from tests.scoring import LONG, SHORT, detector, measure, spec
 from tests.unit.test_judge import SOURCE
 
@@ -54,6 +55,20 @@ def test_bertscore_gives_its_published_value():
         "28-year-old chef found dead in San Francisco mall",
     )
     assert measure(scorer, [text, source], "bertscore", source) == pytest.approx([0.983356, 1], abs=1e-5)
+
+
+def test_a_synonym_of_another_sense_shifts_its_neighbours_though_it_is_entailed():
+    (of_swaps,) = swap_scorers(load_config(None, ["rollout.word_swaps=true"]))
+    sentence = "Over the years this technology has {} a long way, and it is {} used in cars."
+    source = sentence.format("come", "often")
+    texts = [
+        sentence.format("come", "frequently"),
+        sentence.format("arrived", "often"),
+        sentence.format("come", "never"),
+    ]
+    synonym, other_sense, opposite, copy = Scorer(of_swaps, "cpu").score([Pair(source, t) for t in [*texts, source]])
+    assert synonym["shift"] < SHIFT_BELOW < other_sense["shift"]
+    assert "shift" not in opposite and copy is None
 
 
 def test_with_real_models_no_bad_rewrite_beats_a_faithful_one_that_is_caught():

@@ -178,7 +178,7 @@ def test_a_finished_run_is_not_harmed_by_a_resume_that_cannot_be(run, tmp_path):
     assert {path: path.read_bytes() for path in copy.rglob("*.*")} == before
 
 
-def test_word_swaps_are_asked_of_the_gate_even_if_the_reward_has_none(tmp_path, policy, encoder, judge):
+def test_word_swaps_have_their_scorer_even_if_the_reward_has_no_gate(tmp_path, policy, encoder, judge):
     settings = [
         *tiny.settings(policy),
         tiny.ONLY_CUSTOM,

@@ -6,6 +6,7 @@ import pytest
 
 from stealthrl.config import load_config
 from stealthrl.errors import RunError
+from stealthrl.protocols import Gate
 from stealthrl.records import Completion, Group, Prompt, Record, ScoreFailure
 from stealthrl.rewriting import Policy, rewrite
 from stealthrl.stages import rewriting_stage
@@ -38,7 +39,7 @@ class Scripted:
     def rewrite(self, draws):
         rollout = load_config(None, [f"rollout={{part_words: 20, draws: {draws}}}"]).rollout
         prompt = Prompt(Record("1", f"{FIRST}\n\n{SECOND}"), (7,))
-        return asyncio.run(rewrite(self, self, [prompt], None, rollout))[0][0]
+        return asyncio.run(rewrite(self, Gate(self, None), [prompt], None, rollout))[0][0]
 
 
 def test_the_first_draw_that_passes_is_kept_and_a_chunk_without_one_stays():

@@ -9,10 +9,12 @@ from learner.grpo import GrpoLearner
 from learner.loss import COPIED_WEIGHT
 from stealthrl.config import load_config
 from stealthrl.errors import RunError
+from stealthrl.gatekeeper import Gatekeeper
 from stealthrl.meaning.alignment import claims
 from stealthrl.meaning.swaps import swapped_phrases, with_swaps
 from stealthrl.models.chat import Chat
 from stealthrl.models.logprobs import TokenGroup, completion_logprobs
+from stealthrl.protocols import Gate
 from stealthrl.records import (
     Adapter,
     Completion,
@@ -46,22 +48,35 @@ def changed(**swaps):
     return text
 
 
-class Gate:
-    """Doubts "farm", is surest of "scheme", and refuses the whole chunk with "lauded"."""
+class OfChunks:
+    """Refuses "lauded"."""
 
     async def score(self, pairs):
-        def entailment(text):
-            is_refused = "farm" in text or ("lauded" in text and "council" in text)
-            return 0.9 if is_refused else 0.999 if "scheme" in text else 0.996
+        return [{"gate": {"sentence/0": 0.9 if "lauded" in pair.text else 0.996}} for pair in pairs]
 
-        return [{"gate": {"sentence/0": entailment(pair.text)}} for pair in pairs]
+
+class OfSwaps:
+    """Doubts "farm", finds that "create" shifts its neighbours, and is surest of "scheme"."""
+
+    def __init__(self):
+        self.read = []
+
+    async def score(self, pairs):
+        self.read += pairs
+        shifts = [0.3 if "create" in text else 0.05 if "scheme" in text else 0.1 for _, text in pairs]
+        found = zip(pairs, shifts, strict=True)
+        return [{"swaps": {"entailment": 0.9} if "farm" in text else {"shift": shift}} for (_, text), shift in found]
+
+
+def kept_of(text, scorer=None, source=SOURCE):
+    return asyncio.run(sure_swaps(Gatekeeper(scorer or OfSwaps()), [Pair(source, text)]))[0]
 
 
 class Sampler:
     replicas = 1
 
     def __init__(self, *draws):
-        self.left = list(draws)
+        self.left, self.gate = list(draws), Gate(OfChunks(), OfSwaps())
 
     def shares(self, prompts):
         return [prompts]
@@ -71,7 +86,7 @@ class Sampler:
 
     def rewrite(self, draws):
         rollout = load_config(None, [f"rollout={{word_swaps: true, draws: {draws}}}"]).rollout
-        return asyncio.run(rewrite(self, Gate(), [Prompt(Record("1", SOURCE), (7,))], None, rollout))[0][0]["text"]
+        return asyncio.run(rewrite(self, self.gate, [Prompt(Record("1", SOURCE), (7,))], None, rollout))[0][0]["text"]
 
 
 @pytest.mark.parametrize(
@@ -97,6 +112,8 @@ def test_the_judge_reads_a_phrase_within_its_sentence_unless_it_moved_or_all_has
         ({"people": "individuals"}, True),
         ({"many people praised": "numerous folks hailed"}, False),
         ({"school": "farm"}, False),
+        ({"build": "create"}, False),
+        ({"enormous": "inept"}, True),
         ({"enormous": "huge"}, False),
         ({"enormous": "honest"}, False),
         ({"build": "building"}, False),
@@ -111,8 +128,7 @@ def test_the_judge_reads_a_phrase_within_its_sentence_unless_it_moved_or_all_has
     ],
 )
 def test_a_word_is_swapped_only_if_grammar_rules_and_model_allow_it(swaps, is_kept):
-    (kept,) = asyncio.run(sure_swaps(Gate(), [Pair(SOURCE, changed(**swaps))]))
-    assert with_swaps(SOURCE, kept) == (changed(**swaps) if is_kept else SOURCE)
+    assert with_swaps(SOURCE, kept_of(changed(**swaps))) == (changed(**swaps) if is_kept else SOURCE)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +138,13 @@ def test_the_judge_reads_a_word_that_is_also_elsewhere_or_starts_like_the_old(ol
     source = "The county voters dislike the international team, and distrust the county too."
     made = claims(Pair(source, source.replace(old, new, 1)))
     assert [(swap.old, swap.new) for claim in made for swap in swapped_phrases(claim)] == [(old, new)]
+
+
+def test_a_swap_is_read_with_eight_words_on_either_side_and_only_once():
+    sampler = Sampler(*[changed(old="aged")] * 3)
+    assert sampler.rewrite(3) == changed(old="aged")
+    before, after = "chose to build an enormous school near the", "station, and many people praised the plan."
+    assert sampler.gate.swaps.read == [(f"{before} old {after}", f"{before} aged {after}")]
 
 
 def test_one_draw_loses_all_but_its_sure_swaps():
@@ -154,7 +177,7 @@ def test_training_rewards_the_kept_swaps_and_its_warm_start_pools_them(policy):
         changed(old="aged"),
     ]
     group = Group(Record("1", SOURCE), (1, 2), tuple(Completion((5,), (-1.0,), "stop", each) for each in texts), 0)
-    swapping = Swapping(config, Gate())
+    swapping = Swapping(config, OfSwaps())
     (reduced,) = asyncio.run(swapping.reduced([group]))
     assert reduced.completions[0] == Completion((5,), (-1.0,), "stop", changed(chose="decided"))
 
@@ -165,7 +188,7 @@ def test_training_rewards_the_kept_swaps_and_its_warm_start_pools_them(policy):
 
 
 def test_the_loop_imitates_in_the_warm_start_and_then_learns_from_what_was_sampled(policy):
-    config, learnt = tiny.config(policy, "trainer={max_steps: 2, warm_start_steps: 1}"), []
+    config, learnt, referred = tiny.config(policy, "trainer={max_steps: 2, warm_start_steps: 1}"), [], []
     drawn = [Completion((5,), (-1.0,), "stop", text) for text in (changed(school="farm", plan="scheme"), "Other.")]
 
     class Workers(Sampler):
@@ -176,16 +199,18 @@ def test_the_loop_imitates_in_the_warm_start_and_then_learns_from_what_was_sampl
             return [{"custom": {"score": float(pair.text == changed(plan="scheme"))}} for pair in pairs]
 
         async def logprobs(self, group):
+            referred.append(len(learnt))
             return [(-1.0,)] * 2
 
         async def update(self, groups, step):
             learnt.extend(groups)
             return Update(LearnerState(Adapter(step, "", b""), b""), {})
 
-    parts = Parts(*[Workers()] * 4, {}, swapping=Swapping(config, Gate()))
+    parts = Parts(*[Workers()] * 4, {}, swapping=Swapping(config, OfSwaps()))
     start = TrainingState(LearnerState(Adapter(0, "", b""), b""))
     asyncio.run(train(config, lambda step: [], parts, start, lambda result: None))
     warm, later = learnt
+    assert referred == [1]
     assert not warm.is_sampled and [each.completion.text for each in warm.episodes] == [changed(plan="scheme")]
     assert later.is_sampled and [round(each.advantage, 2) for each in later.episodes] == [0.71, -0.71]
 
@@ -196,7 +221,7 @@ def test_a_gate_that_fails_on_a_swap_stops_rewriting_but_not_training(policy):
             return [{"gate": ScoreFailure("Out of memory.")}] * len(pairs)
 
     with pytest.raises(RunError, match="Out of memory"):
-        asyncio.run(sure_swaps(Failing(), [Pair(SOURCE, changed(plan="scheme"))]))
+        kept_of(changed(plan="scheme"), Failing())
     group = Group(Record("1", SOURCE), (), (Completion((), (), "stop", changed(plan="scheme")),), 0)
     assert asyncio.run(Swapping(tiny.config(policy), Failing()).reduced([group]))[0].completions[0].text == SOURCE
 
