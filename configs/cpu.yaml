@@ -12,14 +12,13 @@ rollout:
   prompt: "{text}"
   temperature: 0.8
   part_words: 20
-  draws: 4
+  draws: 8
   word_swaps: true
 trainer:
   max_steps: 50
   warm_start_steps: 10
   groups_per_step: 6
   learning_rate: [[0, 5e-4], [20, 5e-4], [50, 1.5e-4]]
-  scale_advantages: step
   updates_per_step: 3
   clip_high: 0.28
   drop_flat_groups: true

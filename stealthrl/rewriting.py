@@ -1,7 +1,8 @@
 """Rewrites whole texts with a policy, which takes them a chunk at a time and may draw a refused chunk again."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, TypedDict
@@ -15,9 +16,10 @@ from stealthrl.meaning.swaps import Swap, with_swaps
 from stealthrl.messages import counted
 from stealthrl.protocols import Gate, Sampler, together
 from stealthrl.records import Adapter, Completion, Group, Pair, Prompt, Record
-from stealthrl.word_swaps import added, most_swaps, sure_swaps
+from stealthrl.word_swaps import added, rarest_first, sure_swaps
 
 _PROMPTS_PER_CALL = 256
+_SAMPLES_PER_CALL = 2048
 
 _Place = tuple[int, int]  # The number of a prompt, and one of its seeds.
 
@@ -111,19 +113,41 @@ async def _draw_until_kept(
 async def _draw_swaps(
     sampler: Sampler, gate: Gate, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
 ) -> dict[_Place, str]:
-    """Gathers swaps until a chunk has no room for more. A draw adds its own if the gate keeps the chunk with them."""
-    kept: dict[_Place, list[Swap]] = {}
-    of_chunks, of_swaps = Gatekeeper(gate.sentences), Gatekeeper(gate.swaps)
-    for draw in range(draws):
-        full = {(n, seed) for (n, seed), own in kept.items() if len(own) == most_swaps(prompts[n].source.text)}
-        drawn = await _draw(sampler, prompts, adapter, draw, full)
-        sure, tried = await sure_swaps(of_swaps, [*drawn.values()]), {}
-        for (place, (source, _)), more in zip(drawn.items(), sure, strict=True):
-            if (swaps := added(source, kept.get(place, []), more)) != kept.get(place, []):
+    """Pools the swaps of all draws, and adds them one at a time where the gate still keeps the chunk."""
+    waiting = await _pooled_swaps(sampler, Gatekeeper(gate.swaps), prompts, adapter, draws)
+    kept, of_chunks = {place: list[Swap]() for place in waiting}, Gatekeeper(gate.sentences)
+    while waiting:
+        tried = {}
+        for place, left in waiting.items():
+            source = prompts[place[0]].source.text
+            if swaps := next(
+                (own for swap in left if (own := added(source, kept[place], [swap])) != kept[place]), None
+            ):
                 tried[place] = swaps, Pair(source, with_swaps(source, swaps))
         measured = await of_chunks.measures(pair for _, pair in tried.values())
         kept |= {place: swaps for place, (swaps, pair) in tried.items() if keeps_meaning(pair, measured[pair])}
+        waiting = {place: waiting[place] for place in tried}
     return {(n, seed): with_swaps(prompts[n].source.text, own) for (n, seed), own in kept.items()}
+
+
+async def _pooled_swaps(
+    sampler: Sampler, gate: Gatekeeper, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
+) -> dict[_Place, Iterator[Swap]]:
+    """A chunk's draws are sampled together, which is faster as they share its prompt. One cut off is left out."""
+    asked = [
+        Prompt(each.source, tuple(derive_seed(seed, "draw", draw) for seed in each.seeds for draw in range(draws)))
+        for each in prompts
+    ]
+    drawn = [
+        ((n, prompts[n].seeds[at // draws]), Pair(group.source.text, completion.text))
+        for n, group in enumerate(await _sample_in_rounds(sampler, asked, adapter))
+        for at, completion in enumerate(group.completions)
+        if completion.finish_reason == "stop"
+    ]
+    pooled = defaultdict(list)
+    for (place, _), swaps in zip(drawn, await sure_swaps(gate, [pair for _, pair in drawn]), strict=True):
+        pooled[place] += swaps
+    return {place: iter(rarest_first(swaps)) for place, swaps in pooled.items()}
 
 
 async def _draw(
@@ -153,7 +177,8 @@ async def _passing(gate: Gatekeeper, pairs: Iterable[Pair]) -> set[Pair]:
 
 async def _sample_in_rounds(sampler: Sampler, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Group]:
     """Rounds keep the many chunks of a long document from outlasting the deadline of a call."""
-    groups, at_once = [], _PROMPTS_PER_CALL * sampler.replicas
+    samples = max((len(prompt.seeds) for prompt in prompts), default=1)
+    groups, at_once = [], min(_PROMPTS_PER_CALL, math.ceil(_SAMPLES_PER_CALL / samples)) * sampler.replicas
     for start in range(0, len(prompts), at_once):
         shares = sampler.shares(prompts[start : start + at_once])
         replies = await together(sampler.sample(share, adapter) for share in shares)

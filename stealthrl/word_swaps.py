@@ -6,10 +6,11 @@ detector too.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
 from stealthrl.gatekeeper import Gatekeeper
+from stealthrl.meaning.lexicon import how_much_rarer
 from stealthrl.meaning.swaps import SHIFT_BELOW, Swap, swapped_words
 from stealthrl.meaning.verdicts import rule_reasons
 from stealthrl.records import Pair
@@ -37,19 +38,18 @@ def most_swaps(source: str) -> int:
 
 
 async def sure_swaps(gate: Gatekeeper, pairs: Sequence[Pair]) -> list[list[Swap]]:
-    """For each pair, the word swaps that break no rule and that the gate's model is sure of, surest first."""
-    proposed = [[each for each in swapped_words(pair) if _fits(each)] for pair in pairs]
+    """For each pair, the swaps for a rarer word that break no rule and that the gate's model is sure of."""
+    # A commoner word makes the text easier to detect, so it is a risk for nothing.
+    proposed = [[each for each in swapped_words(pair) if _fits(each) and _rarity(each) >= 0] for pair in pairs]
     distinct = dict.fromkeys((pair.source, each) for pair, own in zip(pairs, proposed, strict=True) for each in own)
-    allowed = [key for key in distinct if _keeps_the_rules(*key)]
-    asked = {key: _with_words_around(*key) for key in allowed}
+    asked = {key: _with_words_around(*key) for key in distinct if _keeps_the_rules(*key)}
     measured = await gate.measures(asked.values())
-    shift = {key: (measured[pair] or {}).get("shift", math.inf) for key, pair in asked.items()}
+    sure = {key for key, pair in asked.items() if (measured[pair] or {}).get("shift", math.inf) < SHIFT_BELOW}
+    return [[each for each in own if (pair.source, each) in sure] for pair, own in zip(pairs, proposed, strict=True)]
 
-    def surest_first(source: str, swaps: Sequence[Swap]) -> list[Swap]:
-        sure = (each for each in swaps if shift.get((source, each), math.inf) < SHIFT_BELOW)
-        return sorted(sure, key=lambda each: shift[source, each])
 
-    return [surest_first(pair.source, own) for pair, own in zip(pairs, proposed, strict=True)]
+def rarest_first(swaps: Iterable[Swap]) -> list[Swap]:
+    return sorted(dict.fromkeys(swaps), key=_rarity, reverse=True)
 
 
 def added(source: str, kept: Sequence[Swap], more: Sequence[Swap]) -> list[Swap]:
@@ -59,6 +59,10 @@ def added(source: str, kept: Sequence[Swap], more: Sequence[Swap]) -> list[Swap]
         if all(each.start > own.stop + 1 or own.start > each.stop + 1 for own in swaps):
             swaps.append(each)
     return swaps[: most_swaps(source)]
+
+
+def _rarity(swap: Swap) -> float:
+    return how_much_rarer(swap.new, than=swap.old)
 
 
 def _keeps_the_rules(source: str, swap: Swap) -> bool:

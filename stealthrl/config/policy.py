@@ -79,7 +79,7 @@ class RolloutConfig(Section):
     would not fit"""
     draws: Annotated[int, Field(ge=1, le=64)] = 1
     """Outside training: how often a chunk is [drawn](method.md#chunks) until the gate keeps it. Above 1, a chunk whose
-    draws all fail stays as it was. With `word_swaps`, each draw adds more of them"""
+    draws all fail stays as it was. With `word_swaps`, the swaps of all draws are pooled"""
     word_swaps: bool = False
     """Takes from a completion only [the replaced words](method.md#word-swaps) that the gate is sure of, in training
     too"""

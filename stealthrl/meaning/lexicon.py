@@ -19,6 +19,11 @@ def is_function_word(word: str) -> bool:
     return _zipf(word, "en") > _FUNCTION_WORD
 
 
+def how_much_rarer(word: str, than: str) -> float:
+    """The difference of two English words' frequencies."""
+    return _zipf(than.casefold(), "en") - _zipf(word.casefold(), "en")
+
+
 def language_of(words: Collection[str]) -> str | None:
     """The language in which the words are commonest. None if it is not one with a list."""
     spelt = [word for word in words if word.isalpha()] or [""]

@@ -16,8 +16,8 @@ from stealthrl.records import Pair
 from stealthrl.text import words
 
 # What `rollout.word_swaps` asks of a swap. They were chosen for the gate's default model.
-SURE_ABOVE = 0.99
-SHIFT_BELOW = 0.15
+SURE_ABOVE = 0.97
+SHIFT_BELOW = 0.18
 
 _TOKEN = regex.compile(r"\d+(?:[.,]\d+)+|\w+(?:['\u2019-]\w+)*|[^\w\s]")
 _PRONOUN = regex.compile(r"(?i)it|its|he|him|his|she|her|they|them|their|this|these")

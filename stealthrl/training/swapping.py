@@ -9,7 +9,7 @@ from stealthrl.meaning.swaps import Swap, swapped_words, with_swaps
 from stealthrl.models.chat import Chat
 from stealthrl.protocols import Scorer
 from stealthrl.records import Episode, EpisodeGroup, Group, Pair
-from stealthrl.word_swaps import added, sure_swaps
+from stealthrl.word_swaps import added, rarest_first, sure_swaps
 
 
 class Swapping:
@@ -24,7 +24,7 @@ class Swapping:
         """The groups, in which each completion's text is its source with the swaps that are kept. Its tokens stay."""
         pairs = [Pair(group.source.text, each.text) for group in groups for each in group.completions]
         found = zip(pairs, await sure_swaps(Gatekeeper(self._gate, skips_failures=True), pairs), strict=True)
-        texts = (with_swaps(source, added(source, [], swaps)) for (source, _), swaps in found)
+        texts = (with_swaps(source, added(source, [], rarest_first(swaps))) for (source, _), swaps in found)
         return [
             replace(group, completions=tuple(replace(each, text=next(texts)) for each in group.completions))
             for group in groups

@@ -56,14 +56,14 @@ class OfChunks:
 
 
 class OfSwaps:
-    """Doubts "farm", finds that "create" shifts its neighbours, and is surest of "scheme"."""
+    """Doubts "farm", and finds that "forge" shifts its neighbours."""
 
     def __init__(self):
         self.read = []
 
     async def score(self, pairs):
         self.read += pairs
-        shifts = [0.3 if "create" in text else 0.05 if "scheme" in text else 0.1 for _, text in pairs]
+        shifts = [0.3 if "forge" in text else 0.1 for _, text in pairs]
         found = zip(pairs, shifts, strict=True)
         return [{"swaps": {"entailment": 0.9} if "farm" in text else {"shift": shift}} for (_, text), shift in found]
 
@@ -76,16 +76,18 @@ class Sampler:
     replicas = 1
 
     def __init__(self, *draws):
-        self.left, self.gate = list(draws), Gate(OfChunks(), OfSwaps())
+        self.draws, self.gate = draws, Gate(OfChunks(), OfSwaps())
 
     def shares(self, prompts):
         return [prompts]
 
     async def sample(self, prompts, adapter):
-        return [Group(each.source, (), (Completion((), (), "stop", self.left.pop(0)),), 0) for each in prompts]
+        (prompt,) = prompts
+        assert len(set(prompt.seeds)) == len(self.draws)
+        return [Group(prompt.source, (), tuple(Completion((), (), "stop", text) for text in self.draws), 0)]
 
-    def rewrite(self, draws):
-        rollout = load_config(None, [f"rollout={{word_swaps: true, draws: {draws}}}"]).rollout
+    def rewrite(self):
+        rollout = load_config(None, [f"rollout={{word_swaps: true, draws: {len(self.draws)}}}"]).rollout
         return asyncio.run(rewrite(self, self.gate, [Prompt(Record("1", SOURCE), (7,))], None, rollout))[0][0]["text"]
 
 
@@ -107,15 +109,17 @@ def test_the_judge_reads_a_phrase_within_its_sentence_unless_it_moved_or_all_has
 @pytest.mark.parametrize(
     ("swaps", "is_kept"),
     [
-        ({"chose": "decided"}, True),
+        ({"chose": "opted"}, True),
+        ({"chose": "decided"}, False),
         ({"enormous": "immense"}, True),
         ({"people": "individuals"}, True),
         ({"many people praised": "numerous folks hailed"}, False),
         ({"school": "farm"}, False),
-        ({"build": "create"}, False),
+        ({"build": "erect"}, True),
+        ({"build": "forge"}, False),
         ({"enormous": "inept"}, True),
-        ({"enormous": "huge"}, False),
-        ({"enormous": "honest"}, False),
+        ({"enormous": "gigantic"}, False),
+        ({"enormous": "heinous"}, False),
         ({"build": "building"}, False),
         ({"chose": "picks"}, False),
         ({"near": "beside"}, False),
@@ -142,36 +146,33 @@ def test_the_judge_reads_a_word_that_is_also_elsewhere_or_starts_like_the_old(ol
 
 def test_a_swap_is_read_with_eight_words_on_either_side_and_only_once():
     sampler = Sampler(*[changed(old="aged")] * 3)
-    assert sampler.rewrite(3) == changed(old="aged")
+    assert sampler.rewrite() == changed(old="aged")
     before, after = "chose to build an enormous school near the", "station, and many people praised the plan."
     assert sampler.gate.swaps.read == [(f"{before} old {after}", f"{before} aged {after}")]
 
 
 def test_one_draw_loses_all_but_its_sure_swaps():
-    assert Sampler(f"Sure! {changed(school='farm', plan='scheme')} Enjoy.").rewrite(1) == changed(plan="scheme")
+    assert Sampler(f"Sure! {changed(school='farm', plan='scheme')} Enjoy.").rewrite() == changed(plan="scheme")
 
 
 def test_of_two_swaps_side_by_side_only_one_is_kept():
-    assert Sampler(changed(old="aged", station="depot")).rewrite(1) == changed(old="aged")
+    assert Sampler(changed(old="aged", station="depot")).rewrite() == changed(old="aged")
 
 
-def test_draws_add_swaps_until_the_chunk_is_full_and_the_surest_go_first():
+def test_the_rarest_words_of_all_draws_fill_the_chunk_but_for_one_that_the_gate_refuses_there():
     sampler = Sampler(
-        changed(chose="decided"),
-        changed(praised="lauded"),
-        changed(chose="opted", people="folks"),
-        changed(many="numerous"),
-        changed(build="erect", plan="scheme"),
-        "Not drawn.",
+        changed(chose="resolved", plan="scheme"),
+        changed(praised="lauded", people="folks"),
+        changed(chose="opted"),
+        changed(build="erect"),
     )
-    assert sampler.rewrite(6) == changed(chose="decided", people="folks", plan="scheme")
-    assert sampler.left == ["Not drawn."]
+    assert sampler.rewrite() == changed(build="erect", people="folks", chose="opted")
 
 
 def test_training_rewards_the_kept_swaps_and_its_warm_start_pools_them(policy):
     config = tiny.config(policy)
     texts = [
-        changed(school="farm", chose="decided"),
+        changed(school="farm", chose="resolved"),
         changed(chose="opted"),
         changed(plan="scheme"),
         changed(old="aged"),
@@ -179,7 +180,7 @@ def test_training_rewards_the_kept_swaps_and_its_warm_start_pools_them(policy):
     group = Group(Record("1", SOURCE), (1, 2), tuple(Completion((5,), (-1.0,), "stop", each) for each in texts), 0)
     swapping = Swapping(config, OfSwaps())
     (reduced,) = asyncio.run(swapping.reduced([group]))
-    assert reduced.completions[0] == Completion((5,), (-1.0,), "stop", changed(chose="decided"))
+    assert reduced.completions[0] == Completion((5,), (-1.0,), "stop", changed(chose="resolved"))
 
     (episode,) = swapping.to_imitate(reduced, {0: 0.2, 1: 0.5, 2: 0.1, 3: 0.0}).episodes
     read_back = Chat(config).completion(episode.completion.token_ids, ())
