@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers.normalizers import Normalizer
 from transformers import AutoModelForSequenceClassification
 
 from learner.policy import AdapterOptimizer, import_adapter, with_lora
@@ -15,6 +16,7 @@ from stealthrl.errors import RunError, one_line
 from stealthrl.models.hardware import resolve_dtype
 from stealthrl.models.hub import ModelRef
 from stealthrl.models.loading import load_model, load_tokenizer, window_tokens
+from stealthrl.models.normaliser import with_normaliser
 from stealthrl.models.windows import batches, encoder_windows
 from stealthrl.records import Adapter, Batch, Example, LearnerState
 
@@ -61,7 +63,9 @@ class DetectorLearner:
         return losses.tolist()
 
 
-def save_detector(config: Config, base: ModelRef, signs: Sequence[float], adapter: Adapter, folder: Path) -> None:
+def save_detector(
+    config: Config, base: ModelRef, signs: Sequence[float], adapter: Adapter, normaliser: Normalizer, folder: Path
+) -> None:
     """Merges the adapter into the base model, and writes the result to `folder` atomically."""
     model = _with_adapter(config, base, "cpu")
     import_adapter(model, adapter)
@@ -75,7 +79,7 @@ def save_detector(config: Config, base: ModelRef, signs: Sequence[float], adapte
     shutil.rmtree(partial, ignore_errors=True)
     try:
         merged.save_pretrained(partial)
-        tokenizer.save_pretrained(partial)
+        with_normaliser(tokenizer, normaliser).save_pretrained(partial)
         shutil.rmtree(folder, ignore_errors=True)
         partial.replace(folder)
     except Exception as error:  # On a full disk, safetensors and tokenizers raise errors of their own.

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
+from tokenizers.normalizers import Normalizer
+
 from stealthrl.records import Adapter, Batch, EpisodeGroup, Group, LearnerState, Pair, Prompt, Row, Score, Update
 from stealthrl.scoring.specs import ScorerSpec
 from stealthrl.stages import Stage
@@ -107,8 +109,10 @@ class Backend(Protocol):
     ) -> AbstractAsyncContextManager[Tuner]:
         """Loads a detector for fine-tuning. `signs` are those of its logits in the log-odds of AI."""
 
-    def save_detector(self, stage: Stage, signs: Sequence[float], adapter: Adapter, folder: Path) -> None:
-        """Merges what a tuner has learnt into a plain model."""
+    def save_detector(
+        self, stage: Stage, signs: Sequence[float], adapter: Adapter, normaliser: Normalizer, folder: Path
+    ) -> None:
+        """Merges what a tuner has learnt into a plain model, whose tokenizer gets the normaliser."""
 
 
 class Tracker(Protocol):

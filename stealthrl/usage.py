@@ -31,7 +31,7 @@ READ_BY = {
     "paraphrase --judge": f"{_READING} evaluation.judge",
     "evaluate": f"{_READING} data.allow_sample {_DETECTORS} {_FIGURES} evaluation",
     "evaluate --scores": f"{_READING} {_FIGURES} evaluation.thresholds evaluation.target_fprs",
-    "harden": f"{_READING} {_DETECTORS} {_FIGURES} calibration.max_rows",
+    "harden": f"{_READING} {_DETECTORS} {_FIGURES} calibration.max_rows harden.held_out_documents",
     "train": _TRAINING,
     "sweep": _TRAINING,
     "doctor": _TRAINING,

@@ -95,6 +95,9 @@ class HardenConfig(Section):
     """The most that a writer group with a high loss is weighted up. With 1, all groups count alike"""
     mistyped_rows: Annotated[float, Field(ge=0, le=1)] = 0.2
     """The share of the rows, of both labels, that get typos in each epoch"""
+    held_out_documents: NonNegativeInt = 59
+    """The fewest human documents that set the thresholds, of each domain and writer group that can spare them. A
+    [safe threshold](audit.md#the-safe-threshold) for 5% takes 59"""
     controls: bool = True
     """With `--test`: also fine-tunes two controls, one without rewrites and one without a domain and a generator"""
     held_out_domain: str | None = None

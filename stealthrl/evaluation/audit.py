@@ -20,9 +20,7 @@ _LADDER = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 
 
 class Audit:
-    """`lead` is the target that the verdicts are worded for, if it is not to be chosen here."""
-
-    def __init__(self, analysis: Analysis, requirements: Sequence[Requirement] = (), lead: str | None = None) -> None:
+    def __init__(self, analysis: Analysis, requirements: Sequence[Requirement] = ()) -> None:
         self.analysis, self.table = analysis, analysis.table
         self._idle = self.table.idle_edits()
         self._slices = list(human_slices(self.table.texts))
@@ -33,7 +31,7 @@ class Audit:
         # Requirements are tested at the user's threshold, or else at the lowest target.
         self.gated = {name: own.get(GIVEN) or own[analysis.targets[0]] for name, own in self.verdicts.items()}
         self.checks = {name: [check(each, at, self.table) for each in requirements] for name, at in self.gated.items()}
-        self.leading = {name: own[lead or self._lead(name)] for name, own in self.verdicts.items()}
+        self.leading = {name: own[self._lead(name)] for name, own in self.verdicts.items()}
         self.threshold_tables = {card.detector.name: list(self._threshold_table(card)) for card in analysis.cards}
         self.comparisons = [compare(analysis, *pair) for pair in combinations(analysis.cards, 2)]
 

@@ -84,13 +84,6 @@ def _declare(method: Method, effect: Effect, inputs: Inputs) -> None:
             method.measures[verdict][row] = holds or method.texts[row] == source.text
 
 
-def on_originals(backend: CachedBackend, config: Config, inputs: Inputs, notes: Sequence[str]) -> Table:
-    """Scores the original texts alone, with the config's detectors."""
-    detectors = [detector_of(each, config, inputs) for each in config.evaluation.detectors]
-    methods = measure(backend, config, inputs, {ORIGINAL: inputs.original})
-    return Table(inputs.texts, methods, detectors, [*notes, *inputs.notes])
-
-
 def select_methods(table: Table, methods: Sequence[str], thresholds: Sequence[str]) -> Table:
     """The table of a score file with only the methods asked for, and with the user's own thresholds."""
     given = parse_thresholds(thresholds, {detector.name: False for detector in table.detectors})

@@ -89,6 +89,7 @@ class Detector:
     scale: str
     relation: Relation | None = None
     given_threshold: float | None = None  # On the scale of its scores.
+    is_recommended: bool = False  # A repair gave that threshold, and not the user.
     shipped: Shipped | None = None
     trained_on: Mask = np.False_
     is_probability: bool = False  # Its scores are log-odds, but its users give and get thresholds as probabilities.

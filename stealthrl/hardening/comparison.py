@@ -1,4 +1,4 @@
-"""A detector before and after its repair, beside the controls, at thresholds for 5% false positives."""
+"""A detector before and after its repair, beside the controls, each at its recommended threshold."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ from stealthrl.config import TARGETS
 from stealthrl.data.cells import ORIGINAL
 from stealthrl.evaluation.analysis import JUDGED_EVASIONS, Analysis, Entry, rate_difference
 from stealthrl.evaluation.attackers import Attacker
+from stealthrl.evaluation.thresholds import GIVEN
 from stealthrl.messages import percent
 
 # The roles of the detectors. The last two are controls, tuned without rewrites and without one domain and generator.
@@ -17,6 +18,8 @@ BEFORE, AFTER, NO_REWRITES, UNSEEN = "before", "after", "without-rewrites", "hel
 TYPOS = "typos"
 MAIN_TARGET = str(TARGETS[-1])  # The false positive rate that a repair is judged at.
 WRITER_COLUMNS = ("proficiency", "corpus")  # Reported beside the group, where the texts have them.
+
+_PASSED = "The repair passes its own test, which finds it no worse than the old detector."
 
 Kind = Literal["caught", "evaded", "flagged", "gap"]
 
@@ -46,11 +49,15 @@ class Line:
 
 
 class Comparison:
-    def __init__(self, analysis: Analysis, design: Design) -> None:
-        self._analysis, self.design = analysis, design
+    """`failures` are those of the repair's test of itself."""
+
+    def __init__(self, analysis: Analysis, design: Design, failures: Sequence[str] = ()) -> None:
+        self.analysis, self.design, self.failures = analysis, design, failures
         self.lines = [line for line in self._lines() if line.figures[AFTER].value is not None]
 
     def finding(self) -> Iterator[str]:
+        yield "The repair fails its own test, so keep the old detector." if self.failures else _PASSED
+        yield from self.failures
         if caught := self._change("tpr"):
             yield f"The share of original AI text that is caught goes {caught}."
         else:
@@ -98,8 +105,9 @@ class Comparison:
                 yield f"Worse after the repair. {line.title}: from {before} to {after}, which {verdict}."
 
     def _lines(self) -> Iterator[Line]:
+        # Programs find a line of results.json by its title, so this one keeps its old word for "original".
         yield Line("Untouched AI text caught", "caught", self._figures("tpr"), warns_by_chance=True)
-        if any(method.name == TYPOS for method in self._analysis.table.methods):
+        if any(method.name == TYPOS for method in self.analysis.table.methods):
             yield Line("AI text with typing errors caught", "caught", self._figures("tpr", TYPOS))
         for method in (*self.design.old_policies, *self.design.adaptive_attacks):
             yield Line(f"Rewrites by {method} caught", "caught", self._figures("tpr", method))
@@ -124,16 +132,16 @@ class Comparison:
     def _slices(self, column: str, kind: Kind, only: str | None = None) -> Iterator[Line]:
         key, title = ("tpr", "AI text caught") if kind == "caught" else ("achieved_fpr", "Wrongly flagged")
         entries: dict[str, dict[str, Entry]] = {}
-        for entry in self._analysis.slices:
+        for entry in self.analysis.slices:
             if (entry["column"], entry["method"]) == (column, ORIGINAL) and only in (None, entry["value"]):
                 entries.setdefault(entry["value"], {})[entry["detector"]] = entry
         for value, by_name in entries.items():
-            figures = {role: by_name[name][key][MAIN_TARGET] for role, name in self.design.detectors.items()}
+            figures = {role: by_name[name][key][GIVEN] for role, name in self.design.detectors.items()}
             yield Line(f"{title}, {column} {value}", kind, figures, warns_by_chance=column == "group")
 
     def _figures(self, key: str, method: str = ORIGINAL) -> dict[str, Estimate]:
         names = self.design.detectors
-        return {role: self._analysis.result(method, name)[key][MAIN_TARGET] for role, name in names.items()}
+        return {role: self.analysis.result(method, name)[key][GIVEN] for role, name in names.items()}
 
     def _change(self, key: str, method: str = ORIGINAL) -> str | None:
         before, after = (self._figures(key, method)[role] for role in (BEFORE, AFTER))

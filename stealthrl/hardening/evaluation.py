@@ -1,22 +1,20 @@
 """Tests a repaired detector against the old one and the controls, under the old attacks and adaptive ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from stealthrl.attacks.by_model import Attacked, BestOf, rewrite_once
 from stealthrl.attacks.edits import with_slips
 from stealthrl.config import DetectorConfig
-from stealthrl.data.cells import ORIGINAL, cell_text, is_original
+from stealthrl.data.cells import ORIGINAL, is_original
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.attackers import Attacker
-from stealthrl.evaluation.inputs import Rewrites, inputs_of
-from stealthrl.evaluation.pipeline import detector_of, mark_training_texts, measure
-from stealthrl.evaluation.table import Table
+from stealthrl.evaluation.inputs import Inputs, Rewrites, inputs_of
+from stealthrl.evaluation.pipeline import mark_training_texts, measure
+from stealthrl.evaluation.table import Method, Table
 from stealthrl.hardening.comparison import (
     AFTER,
     BEFORE,
-    MAIN_TARGET,
     NO_REWRITES,
     TYPOS,
     UNSEEN,
@@ -30,11 +28,13 @@ from stealthrl.hardening.plan import (
     OWN_POLICY,
     RepairData,
     RepairPlan,
-    RepairRows,
     choose_left_out,
     evaluation_config,
     without,
 )
+from stealthrl.hardening.self_test import failures
+from stealthrl.hardening.splits import RepairRows
+from stealthrl.hardening.thresholds import at_recommended, columns_in, recommended_score
 from stealthrl.hashing import derive_seed
 from stealthrl.messages import say
 from stealthrl.records import Record
@@ -43,6 +43,12 @@ from stealthrl.training.run_folder import RunFolder
 
 ADAPTIVE_POLICY = "fresh-policy"
 
+_HELD_OUT = "the held-out documents"
+_NO_TEST = (
+    "No --test was given, so the texts are the documents that were held out of --data. Their human texts also set the "
+    "recommended thresholds, so expect more false positives on others."
+)
+
 
 class RepairEvaluation:
     """Tests a repair on the test files. Without any, it only scores the held-out rows, with and without typing errors.
@@ -50,11 +56,12 @@ class RepairEvaluation:
     It is set up before the repair starts, so that a mistake in its files or settings costs no work.
     """
 
-    def __init__(self, plan: RepairPlan, data: RepairData, rows: RepairRows, by: Sequence[str]) -> None:
-        config = plan.config
+    def __init__(self, plan: RepairPlan, data: RepairData, rows: RepairRows) -> None:
+        config, by = plan.config, data.by
         self._runs, self._rows, self._by, self._settings = plan.runs, rows, by, config.harden
         tested = data.tested or rows.held_out
-        by = [*(name for name in WRITER_COLUMNS if any(cell_text(r.columns.get(name)) for r in tested)), *by]
+        self._held_out = inputs_of(rows.held_out, columns_in(rows.held_out, by)) if data.tested else None
+        by = [*columns_in(tested, WRITER_COLUMNS), *by]
         self._inputs = inputs_of(tested, by)  # First alone, as the tested rows themselves need the columns of --by.
         if data.tested:
             self._inputs = inputs_of(tested, by, ("--data", rows.calibration))
@@ -70,7 +77,7 @@ class RepairEvaluation:
         self._has_controls = bool(data.tested) and config.harden.controls
         self._left_out = dict(self._choose_left_out(data.tested)) if self._has_controls else {}
         if not data.tested:
-            self._notes.append("No --test was given, so the texts are the documents that were held out of --data.")
+            self._notes.append(_NO_TEST)
 
     def run(self, pipeline: RepairPipeline, repaired: DetectorConfig, made: Provenance) -> Comparison:
         detectors, output = {BEFORE: pipeline.detector, AFTER: repaired}, pipeline.output
@@ -100,7 +107,7 @@ class RepairEvaluation:
             adaptive = pipeline.train_policy(repaired, ADAPTIVE_POLICY)
             rewrites |= self._by_row(rewrite_once(backend, {ADAPTIVE_POLICY: adaptive}, sources))
             folders[ADAPTIVE_POLICY] = RunFolder(output.folder / ADAPTIVE_POLICY)
-            name, threshold = self._best_of_name, made.thresholds["overall"][MAIN_TARGET]["score"]
+            name, threshold = self._best_of_name, recommended_score(made.thresholds)
             report_so_far(f"The other adaptive attack, {name}, is not measured yet, and may be stronger.")
             say(f"Attacking {repaired.name} with {name}.", "bold")
             best_of = BestOf(name, Policy(pipeline.config, None), self._settings.best_of, [repaired], threshold)
@@ -155,9 +162,18 @@ class RepairEvaluation:
         _, overlaps = mark_training_texts(methods, attacking, self._inputs)
         runs = [{"method": method, "run": run} for method, (run, _) in self._runs.items()]
         about = {"judge": config.evaluation.judge if old else None, "runs": runs}
-        tested = [
-            replace(detector_of(each, config, self._inputs), shipped=None) for each in config.evaluation.detectors
-        ]
-        table = Table(self._inputs.texts, methods, tested, [*self._notes, *overlaps, *notes], about)
+        thresholds = [pipeline.thresholds(each) for each in detectors.values()]
+
+        def analysis(inputs: Inputs, methods: list[Method], notes: list[str]) -> Analysis:
+            tested = zip(config.evaluation.detectors, thresholds, strict=True)
+            at = [at_recommended(each, own, config, inputs) for each, own in tested]
+            return Analysis(Table(inputs.texts, methods, at, notes, about), config)
+
+        main = analysis(self._inputs, methods, [*self._notes, *overlaps, *notes])
+        failed = [*failures(main, "--test" if self._held_out else _HELD_OUT)]
+        if held_out := self._held_out:
+            originals = measure(pipeline.cache, config, held_out, {ORIGINAL: held_out.original})
+            failed += failures(analysis(held_out, originals, []), _HELD_OUT)
         design = Design(names, old, adaptive, self._left_out if UNSEEN in names else {}, self._by, attackers)
-        return write_report(pipeline.output.folder, Analysis(table, config), design)
+        write_report(pipeline.output.folder, comparison := Comparison(main, design, failed))
+        return comparison

@@ -9,21 +9,26 @@ from stealthrl.attacks.by_model import screened
 from stealthrl.cache import CachedBackend
 from stealthrl.config import DetectorConfig
 from stealthrl.hardening.comparison import AFTER
-from stealthrl.hardening.outputs import Provenance, set_thresholds, write_card, write_rows
-from stealthrl.hardening.plan import OWN_POLICY, RepairData, RepairPlan, RepairRows, attack_config
+from stealthrl.hardening.outputs import Provenance, write_card, write_rows
+from stealthrl.hardening.plan import OWN_POLICY, RepairData, RepairPlan, attack_config
+from stealthrl.hardening.splits import RepairRows
+from stealthrl.hardening.thresholds import scored, thresholds_of, write_thresholds
 from stealthrl.hardening.tuning import (
     TRAINING_FILE,
     FineTuneSchedule,
     Step,
     TuningFolder,
+    has_normaliser,
     is_tuned,
     label_weights,
     learnt_rewrites,
 )
 from stealthrl.messages import say, warn
 from stealthrl.models.hub import CARD_FILE, FINGERPRINTS_FILE, ModelRef, pin
+from stealthrl.models.loading import load_tokenizer
+from stealthrl.models.normaliser import normalises
 from stealthrl.protocols import Output
-from stealthrl.records import LearnerState, Pair, Record
+from stealthrl.records import LearnerState, Pair, Record, Row
 from stealthrl.rewriting import Policy
 from stealthrl.scoring.fingerprints import write_fingerprints
 from stealthrl.scoring.specs import ai_signs
@@ -53,17 +58,23 @@ class RepairPipeline:
             warn("No rewrite keeps its meaning, so the detector learns from --data alone.")
         training = [*rows.training, *rewrites]
         if not has_learnt:
-            write_rows(folder / TRAINING_FILE, training, label_weights(training, settings))
+            write_rows(folder / TRAINING_FILE, training, weight=label_weights(training, settings))
         repaired = self.fine_tune(AFTER, training, "detector")
         write_rows(folder / "held_back.jsonl", rows.held_out)
 
         say(f"The repaired detector is in {self.output.subfolder('detector').name}.", "bold")
-        thresholds = set_thresholds(self.cache, self.config, repaired, rows.calibration, folder / "detector")
-        data = self._data
-        made = Provenance(self._spec.models[0], data.data_files, data.test_files, training, thresholds, self.config)
+        write_thresholds(folder / "detector", thresholds := self.thresholds(repaired))
+        if not (is_normalised := normalises(load_tokenizer(ModelRef(str(folder / "detector"))))):
+            warn("Its tokenizer has no normaliser, so invisible and look-alike characters can still get past it.")
+        files = self._data.data_files, self._data.test_files
+        made = Provenance(self._spec.models[0], *files, training, thresholds, self.config, is_normalised)
         if not (folder / "detector" / CARD_FILE).exists():
             write_card(folder / "detector", made)
         return repaired, made
+
+    def thresholds(self, detector: DetectorConfig) -> Row:
+        humans = scored(self.cache, self.config, detector, self._rows.calibration)
+        return thresholds_of(detector, humans, self.config, self._data.by)
 
     def train_policy(self, against: DetectorConfig, folder_name: str, is_in_use: bool = False) -> Policy:
         """Trains a policy against a detector. With `is_in_use`, a saved one is kept even if it has steps left.
@@ -96,7 +107,8 @@ class RepairPipeline:
         """Fine-tunes the detector on these rows, and returns the new one."""
         base, output, backend = self._spec.models[0], self.output.subfolder(folder_name), self.cache.backend
         signs, stage = ai_signs(self._spec.name, base, self._spec.ai_label), tuning_stage(self.config, base)
-        folder, schedule = TuningFolder(self.output.folder / "tuning" / role), FineTuneSchedule(rows, self.config)
+        folder = TuningFolder(self.output.folder / "tuning" / role, has_normaliser(self.output.folder))
+        schedule = FineTuneSchedule(rows, self.config, folder.normalises)
         state, done = folder.open(base, signs, rows, self.config)
         started_at = time.monotonic()
 
@@ -117,7 +129,7 @@ class RepairPipeline:
             say(f"Fine-tuning {output.name} on {len(rows):,} texts{after}.", "bold")
             backend.run(learn())
         if state and (is_unfinished or not (output.folder / "config.json").exists()):
-            backend.save_detector(stage, signs, state.adapter, output.folder)
+            backend.save_detector(stage, signs, state.adapter, schedule.normaliser, output.folder)
         if not (output.folder / FINGERPRINTS_FILE).exists():
             write_fingerprints(output.folder, rows, base)
             output.try_to_publish()

@@ -1,65 +1,45 @@
-"""A repair's detector, config and policies, and which rows it trains on, holds out and leaves out of a control.
+"""A repair's detector, config, policies and data, and the rows that a control leaves out. No model is loaded yet."""
 
-All is settled before any model loads, and no split depends on a seed.
-"""
-
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from stealthrl.config import TARGETS, Config, DetectorConfig, DetectorLike, HardenConfig, load_config, named_detectors
-from stealthrl.config.loading import sets_a_policy
-from stealthrl.data.cells import NEEDS_LABEL, cell_key, cell_text, is_original
-from stealthrl.data.documents import Documents, overlapping, source_id
+from stealthrl.config.loading import flattened, sets_a_policy
+from stealthrl.config.yaml_text import parse_yaml
+from stealthrl.data.cells import NEEDS_LABEL, cell_text
 from stealthrl.data.reader import Source, read_data
 from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.plan import Runs, check_judge, runs_by_method
+from stealthrl.hardening.splits import RepairRows, apart_from, split_rows
 from stealthrl.hardening.tuning import epochs_for
-from stealthrl.hashing import derive_seed, shuffled
 from stealthrl.messages import counted
 from stealthrl.models.hub import with_folders_unpinned
 from stealthrl.records import Record
 from stealthrl.rewriting import Policy
 from stealthrl.scoring.specs import ScorerSpec, detector_spec, meaning_scorers
-from stealthrl.scoring.thresholds import rows_needed
 from stealthrl.stages import Stage, rewriting_stage, scoring_stages, training_stage, tuning_stage, with_own_resources
 from stealthrl.text import count_words
 from stealthrl.training.run_folder import RunFolder, load_policy
 
-MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
-MIN_AI_ROWS = 10
 ATTACKER_PRESET = "cpu"
 OWN_POLICY = "policy"  # The method and the folder of the policy that a repair trains if it is given none.
 
-_HELD_OUT_SHARE = 0.2
 _MOST_LEFT_OUT = 0.25  # Of the training rows. A control that lost more would be weaker just for want of data.
 
 
 @dataclass(frozen=True)
 class RepairData:
-    """The rows to learn from and to test on, and the names of their files."""
+    """The rows to learn from and to test on, the names of their files, and the columns of --by."""
 
     rows: list[Record]
     tested: list[Record]
     notes: list[str]
     data_files: Sequence[str]
     test_files: Sequence[str]
-
-
-@dataclass(frozen=True)
-class RepairRows:
-    training: list[Record]
-    held_out: list[Record]  # Original texts only. The human ones set the thresholds.
-
-    @property
-    def calibration(self) -> list[Record]:
-        return [row for row in self.held_out if row.label == "human"]
-
-    @property
-    def sources(self) -> list[Record]:
-        return shuffled(row for row in self.training if row.label == "ai" and is_original(row))
+    by: Sequence[str]
 
 
 class RepairPlan:
@@ -81,12 +61,14 @@ class RepairPlan:
         (self.detector,) = named_detectors([detector], [*trained_against, *self.config.detectors])
         if not runs and self.spec.kind == "classifier":
             self.config = _own_attackers_config(config, overrides, folder)
+        if folder and self.spec.kind == "classifier" and _was_split_by_share_alone(folder):
+            self.config = self.config.updated({"harden.held_out_documents": 0})
 
     @property
     def spec(self) -> ScorerSpec:
         return detector_spec(self.detector, evaluation_config(self.config, [self.detector]))
 
-    def read_data(self, data: Sequence[Source], test: Sequence[Source]) -> RepairData:
+    def read_data(self, data: Sequence[Source], test: Sequence[Source], by: Sequence[str]) -> RepairData:
         name_unused_keys([*data, *test], self.config.data)
         given, tested = (read_data(sources, self.config.data) for sources in (data, test))
         min_words = self.detector.min_words
@@ -100,11 +82,11 @@ class RepairPlan:
             if shared > len(kept):
                 raise UserError(f"{overlap}. A repair must be tested on other texts than it learns from.")
             notes.append(f"{overlap}, and are left out.")
-        return RepairData(kept, tested, notes, list(map(str, data)), list(map(str, test)))
+        return RepairData(kept, tested, notes, list(map(str, data)), list(map(str, test)), by)
 
     def split(self, data: RepairData) -> RepairRows:
         """Holds out some documents, and fixes the epochs by the rest, so that the controls get as many."""
-        rows = split_rows(data.rows, self.config.calibration.max_rows)
+        rows = split_rows(data.rows, self.config.calibration.max_rows, self.config.harden.held_out_documents)
         self.config = self.config.updated({"harden.epochs": self.config.harden.epochs or epochs_for(rows.training)})
         return rows
 
@@ -141,6 +123,13 @@ def _own_attackers_config(config: str | None, overrides: Sequence[str], folder: 
     return load_config(config, overrides, base=base.model_dump())
 
 
+def _was_split_by_share_alone(repair: Path) -> bool:
+    """Whether a begun repair has no `harden.held_out_documents`, as none of version 0.1.0 has. It keeps its split."""
+    file = repair / "config.yaml"
+    stored = parse_yaml(file.read_text("utf-8"), str(file)) if file.exists() else None
+    return isinstance(stored, dict) and dict(flattened(stored)).get("harden.held_out_documents", "0") == "0"
+
+
 def evaluation_config(config: Config, detectors: Sequence[DetectorConfig]) -> Config:
     """The config that tests these detectors. It scores in float32, as the users of the thresholds will."""
     changes = {
@@ -153,7 +142,7 @@ def evaluation_config(config: Config, detectors: Sequence[DetectorConfig]) -> Co
 
 
 def attack_config(config: Config, detector: DetectorConfig) -> Config:
-    """The config of a run that spends its whole budget on evading that detector, at the report's threshold."""
+    """The config of a run that spends its whole budget on evading that detector, at its `overall` threshold."""
     only_evasion = {"reward.fairness_weight": 0.0, "validation.best_by": "faithful_evasion", "harden": HardenConfig()}
     against = {"reward.detectors": [detector], "calibration.target_fpr": TARGETS[-1]}
     return with_own_resources(config.updated(only_evasion).updated(against))
@@ -168,64 +157,6 @@ def usable_rows(records: Sequence[Record], min_words: int) -> list[Record]:
         if count_words(row.text) >= min_words and (first := distinct.setdefault(row.text, row)).label != row.label:
             raise UserError(f"{row.origin} is labelled {row.label}, and has the text of {first.origin}, which is not.")
     return list(distinct.values())
-
-
-def calibration_only(rows: Sequence[Record], max_rows: int) -> list[Record]:
-    """The rows that set the thresholds of a detector that is not fine-tuned. Any original human row will do."""
-    humans = shuffled(row for row in rows if row.label == "human" and is_original(row))
-    if len(humans) < MIN_HUMAN_ROWS:
-        raise UserError(f"--data has too few human rows, {len(humans)}. A threshold takes {MIN_HUMAN_ROWS} or more.")
-    return humans[: max(max_rows, MIN_HUMAN_ROWS)]
-
-
-def split_rows(rows: Sequence[Record], max_calibration_rows: int) -> RepairRows:
-    """Holds out about a fifth of the documents: a smaller share of much data, and a larger one of little.
-
-    A hash of each document's name decides, so a later repair with more or less data holds out nearly the same ones.
-    """
-    counts = Counter(row.label for row in rows if is_original(row))
-    if absent := next((label for label in ("human", "ai") if not counts[label]), None):
-        raise UserError(f"--data has no usable row labelled '{absent}'. A detector learns from both labels.")
-    split, humans = RepairRows([], []), 0
-    for name, document in sorted(by_document(rows).items(), key=lambda item: _place(item[0])):
-        if humans < MIN_HUMAN_ROWS or (_place(name) < _HELD_OUT_SHARE and humans < max_calibration_rows):
-            split.held_out.extend(filter(is_original, document))
-            humans += sum(row.label == "human" and is_original(row) for row in document)
-        else:
-            split.training.extend(document)
-    if counts["human"] - humans < MIN_HUMAN_ROWS:
-        raise UserError(
-            f"--data has too few human rows, {counts['human']}. A repair takes {MIN_HUMAN_ROWS} to train on and "
-            f"{MIN_HUMAN_ROWS} of other documents to set its threshold, and some hundred to be of use."
-        )
-    if len(split.sources) < MIN_AI_ROWS:
-        raise UserError(
-            f"--data has too few AI rows: of its {counts['ai']}, {counted(len(split.sources), 'is', 'are')} left to "
-            f"train on once some documents are held out. A repair takes {MIN_AI_ROWS}."
-        )
-    return split
-
-
-def by_document(rows: Sequence[Record]) -> dict[str, list[Record]]:
-    """Groups rows by document. Rows with the same words share one, and a rewrite joins that of its source."""
-    documents, names, by_id = defaultdict(list), Documents(), dict[str | None, str]()
-    for row in sorted(shuffled(rows), key=lambda row: not is_original(row)):
-        if is_original(row):
-            name = names.name(row)
-        else:
-            of_source = names.holding(cell_text(row.columns.get("source")) or "")
-            name = names.name(row, by_id.get(cell_key(source_id(row.columns))), of_source)
-        if row.label == "ai" and (own_id := cell_key(row.columns.get("id"))):
-            by_id.setdefault(own_id, name)
-        documents[name].append(row)
-    return documents
-
-
-def apart_from(rows: Sequence[Record], tested: Sequence[Record]) -> list[Record]:
-    """The rows, without those of any document that overlaps with a tested text."""
-    shared = {rows[index].text for index in overlapping(rows, tested)}
-    documents = by_document(rows).values() if shared else [rows]
-    return [row for document in documents if not any(each.text in shared for each in document) for row in document]
 
 
 def choose_left_out(column: str, wanted: str | None, training: list[Record], tested: Sequence[Record]) -> str | None:
@@ -246,8 +177,3 @@ def without(rows: Sequence[Record], left_out: dict[str, str]) -> list[Record]:
 
 def _count(column: str, rows: Iterable[Record]) -> Counter[str]:
     return Counter(filter(None, (cell_text(row.columns.get(column)) for row in rows)))
-
-
-def _place(document: str) -> float:
-    """A hash of the document's name, uniform on [0, 1). Its salt decides stored splits, so it must not change."""
-    return derive_seed("held back", document) / 2**63

@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tokenizers import normalizers
+
 from stealthrl.attacks.edits import with_slips
 from stealthrl.config import Config, HardenConfig
 from stealthrl.data.cells import is_original
@@ -21,6 +23,7 @@ from stealthrl.files import append_rows, read_rows, truncate_log, write_atomical
 from stealthrl.hardening.comparison import AFTER
 from stealthrl.hashing import derive_seed, key_of
 from stealthrl.models.hub import ModelRef
+from stealthrl.models.normaliser import normaliser_for
 from stealthrl.protocols import Tuner
 from stealthrl.records import Batch, Example, LearnerState, Record, TrainingState
 from stealthrl.training.run_folder import list_checkpoints, load_checkpoint, write_checkpoint
@@ -56,9 +59,11 @@ def epochs_for(rows: Sequence[Record]) -> int:
 class FineTuneSchedule:
     """The batches of one fine-tuning, and the loop that feeds them to a tuner."""
 
-    def __init__(self, rows: Sequence[Record], config: Config) -> None:
+    def __init__(self, rows: Sequence[Record], config: Config, normalises: bool = True) -> None:
         self.rows, self._settings, self._seed = rows, config.harden, config.seed
         self._weights = label_weights(rows, config.harden)
+        humans = (row.text for row in rows if row.label == "human" and is_original(row))
+        self.normaliser = normaliser_for(humans) if normalises else normalizers.Sequence([])
         self._group_sizes = Counter(writer_group(row) for row in rows if row.label == "human")
         order = [
             index
@@ -86,7 +91,8 @@ class FineTuneSchedule:
         for index in self._batches[update]:
             row = self.rows[index]
             weight = self._weights[index] * (by_group[writer_group(row)] if row.label == "human" else 1.0)
-            examples.append(Example(self._as_typed(row, update), row.label == "ai", weight / self._settings.batch_size))
+            text = self.normaliser.normalize_str(self._as_typed(row, update))
+            examples.append(Example(text, row.label == "ai", weight / self._settings.batch_size))
         return Batch(tuple(examples), self._learning_rate(update))
 
     def _as_typed(self, row: Record, update: int) -> str:
@@ -145,8 +151,8 @@ def group_weights(sizes: Counter[str], steps: Sequence[Step], max_weight: float)
 
 
 class TuningFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, normalises: bool = True) -> None:
+        self.path, self.normalises = path, normalises
         self._recipe = path / "recipe.json"
         self._metrics = path / "metrics.jsonl"
         self._checkpoints = path / "checkpoints"
@@ -166,7 +172,7 @@ class TuningFolder:
         }
         self.path.mkdir(parents=True, exist_ok=True)
         if not (checkpoints := list_checkpoints(self._checkpoints)):
-            write_atomically(self._recipe, json.dumps(recipe, indent=1).encode())
+            write_atomically(self._recipe, json.dumps(recipe | {"normalises": self.normalises}, indent=1).encode())
             write_atomically(self._metrics, b"")
             return None, []
         if_absent = {"harden.mistyped_rows": 0.0, "harden.rewritten_texts": config.harden.rewritten_texts}
@@ -185,6 +191,13 @@ class TuningFolder:
 def is_tuned(repair: Path) -> bool:
     """Whether the detector in a repair's folder has learnt anything yet."""
     return bool(list_checkpoints(repair / "tuning" / AFTER / "checkpoints"))
+
+
+def has_normaliser(repair: Path) -> bool:
+    """False if version 0.1.0 began the repair's fine-tuning. It goes on as it began, and so do its controls."""
+    return not is_tuned(repair) or json.loads((repair / "tuning" / AFTER / "recipe.json").read_bytes()).get(
+        "normalises", False
+    )
 
 
 def learnt_rewrites(repair: Path) -> dict[str, set[tuple[str, str]]]:

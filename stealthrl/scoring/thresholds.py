@@ -101,9 +101,8 @@ def shipped_thresholds(detector: DetectorConfig, config: Config) -> Shipped | No
         if stored["format"] > THRESHOLDS_FORMAT:
             raise UserError(f"{path} has format {stored['format']}, which needs a later StealthRL.")
         shortest, longest = stored.get("words") or _lengths_beside(path)
-        return Shipped(
-            {float(fpr): float(each["score"]) for fpr, each in stored["overall"].items()}, (shortest, longest)
-        )
+        offered = stored.get("recommended") or stored["overall"]  # Version 0.1.0 recommended none.
+        return Shipped({float(fpr): float(each["score"]) for fpr, each in offered.items()}, (shortest, longest))
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is damaged. Without it, thresholds come from your data's human rows.") from None
 

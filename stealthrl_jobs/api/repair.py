@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from stealthrl.config import DetectorLike
 from stealthrl.evaluation.inputs import inputs_of
-from stealthrl.evaluation.pipeline import on_originals
 from stealthrl.evaluation.thresholds import takes_probability
-from stealthrl.hardening.plan import RepairData, RepairPlan, calibration_only, evaluation_config
+from stealthrl.hardening.plan import RepairData, RepairPlan, evaluation_config
+from stealthrl.hardening.splits import calibration_only
 from stealthrl.hardening.tuning import check_same_rows
 from stealthrl.messages import say, warn
 from stealthrl.models.hub import THRESHOLDS_FILE
@@ -32,21 +32,21 @@ def harden(
 ) -> Repair:
     """Fine-tunes a classifier on labelled data and on the rewrites of `runs`, or else of a policy that it trains.
 
-    With `test`, the result meets controls and adaptive attacks. A detector without weights gets thresholds only.
-    Everything is written to `out`, or to a new folder under runs/.
+    With `test`, the result meets controls and adaptive attacks. A detector without weights gets thresholds, a
+    wrapper and the texts that it gets wrong. Everything is written to `out`, or to a new folder under runs/.
     """
     destination, asked = Destination("harden", out, resume), settings(config, overrides)
     plan = RepairPlan(detector, run_folders(runs), *asked, destination.folder if resume else None)
-    given = plan.read_data(sources_of(data, "data"), sources_of(test, "test"))
+    given = plan.read_data(sources_of(data, "data"), sources_of(test, "test"), listed(by))
     if plan.spec.kind != "classifier":
-        return _recalibrate(plan, asked, given, listed(by), destination, backend)
+        return _recalibrate(plan, asked, given, destination, backend)
     rows = plan.split(given)
     check_same_rows(destination.folder, rows.training, given.notes)
 
     from stealthrl.hardening.evaluation import RepairEvaluation
     from stealthrl.hardening.pipeline import RepairPipeline
 
-    evaluation = RepairEvaluation(plan, given, rows, listed(by))
+    evaluation = RepairEvaluation(plan, given, rows)
     stages = plan.stages(bool(given.tested), rows.sources, list(evaluation.attacked.values()))
     runtime = prepare("harden", asked, stages, backend)
     plan.pin(runtime.pinned, is_judged=bool(given.tested))
@@ -69,31 +69,29 @@ def _recalibrate(
     plan: RepairPlan,
     asked: Settings,
     data: RepairData,
-    by: Sequence[str],
     destination: Destination,
     backend: BackendName | None,
 ) -> Repair:
-    from stealthrl.hardening.outputs import set_thresholds
+    from stealthrl.hardening.recalibration import WRAPPER_FILE, recalibrate, tested
 
     detector, found = plan.detector, None
     kind = "a zero-shot detector" if detector.is_zero_shot else "a function"
     say(f"{detector.name} is {kind}, so it has no weights to tune. It gets thresholds for your human text instead.")
-    humans = calibration_only(data.rows, plan.config.calibration.max_rows)
-    inputs = inputs_of(data.tested, by, ("--data", humans)) if data.tested else None
+    humans = calibration_only(data.rows, plan.config.calibration.max_rows, plan.config.harden.held_out_documents)
+    inputs = inputs_of(data.tested, data.by, ("--data", humans)) if data.tested else None
+    if not inputs:
+        inputs_of(humans, data.by)  # Refuses a column of --by that no row has.
     runtime = prepare("harden", asked, plan.stages(bool(inputs)), backend)
     config = evaluation_config(runtime.pinned(plan.config), [detector])
     with runtime.open_cached(config, destination) as cached:
-        unused = {
-            "--run is ignored, as nothing is trained.": plan.runs,
-            "--by is ignored without --test.": by and not inputs,
-        }
-        for note in (*data.notes, *filter(unused.get, unused)):
+        for note in (*data.notes, *["--run is ignored, as nothing is trained."] * bool(plan.runs)):
             warn(note)
-        thresholds = set_thresholds(cached, config, detector, humans, destination.folder)
+        thresholds = recalibrate(cached, config, detector, data, humans, destination.folder)
         taken = "P(AI)" if takes_probability(detector) else "score"
         say(f"They are in {destination.name}/{THRESHOLDS_FILE}. `stealthrl evaluate --threshold` takes the {taken}.")
+        say(f"Against invisible and look-alike characters, wrap the detector with {destination.name}/{WRAPPER_FILE}.")
         if inputs:
-            found = analysed(on_originals(cached, config, inputs, data.notes), config, destination)
+            found = analysed(tested(cached, config, detector, thresholds, inputs, data.notes), config, destination)
     if found:
         announced(found, destination)
     elif fetching := destination.how_to_fetch():

@@ -94,6 +94,11 @@ class Repair:
     thresholds: Row  # All of stealthrl_thresholds.json.
     evaluation: Evaluation | None  # Before and after. A detector without weights has one only if it was given a test.
 
+    @property
+    def passed(self) -> bool | None:
+        """Whether it may replace the old detector, by its own test. None for a detector without weights."""
+        return self.evaluation.summary.get("repair", {}).get("passed") if self.evaluation else None
+
     def _repr_html_(self) -> str | None:
         return self.evaluation._repr_html_() if self.evaluation else None
 

@@ -101,13 +101,15 @@ def harden(
 ) -> None:
     """Fine-tunes a detector on a policy's rewrites, and on the writers whom it accuses most.
 
-    Without --run, it trains the policy first, by default with the `cpu` preset.
+    Without --run, it trains the policy first, by default with the `cpu` preset. It exits with 3 if the result is worse
+    than the old detector.
 
     Example: stealthrl harden --detector roberta-base-openai-detector --data essays.jsonl --run runs/first --out repair
     """
     options = dict(locals())
     submit_if_remote(options, lambda local: RepairPlan(detector, local, config, overrides or ()).stages(True))
-    call(stealthrl.harden, options)
+    if call(stealthrl.harden, options).passed is False:
+        raise Exit(REQUIREMENT_FAILED)
 
 
 @app.command()

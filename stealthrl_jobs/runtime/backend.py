@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tokenizers.normalizers import Normalizer
+
 from actors.clients import LearnerClient, Pool, ReferenceClient, RolloutClient, TunerClient
 from stealthrl.errors import RunError, UserError, one_line
 from stealthrl.protocols import Gate, Result, RunningScorer, Sampler, TrainingWorkers, Tuner, together
@@ -115,7 +117,9 @@ class BaseBackend(Driver, ExitStack):
         async with self._running(stage) as (pools, _):
             yield await TunerClient(pools["learner"], state).load(stage.config, signs)
 
-    def save_detector(self, stage: Stage, signs: Sequence[float], adapter: Adapter, folder: Path) -> None:
+    def save_detector(
+        self, stage: Stage, signs: Sequence[float], adapter: Adapter, normaliser: Normalizer, folder: Path
+    ) -> None:
         from learner.detector import save_detector
 
-        save_detector(stage.config, stage.models[0], signs, adapter, folder)
+        save_detector(stage.config, stage.models[0], signs, adapter, normaliser, folder)

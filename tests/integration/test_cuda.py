@@ -16,6 +16,7 @@ from reward_serving.scorers import swaps
 from reward_serving.scorers.scorer import Scorer
 from stealthrl.models import hardware, loading
 from stealthrl.models.hub import ModelRef
+from stealthrl.models.normaliser import normaliser_for
 from stealthrl.records import Batch, Example, Pair
 from stealthrl.rewards import QualityReward
 from stealthrl.scoring.specs import ScorerSpec
@@ -180,6 +181,6 @@ def test_a_detector_learns_as_on_the_cpu_and_is_saved(policy, classifier, tmp_pa
     assert error(flat_gradient(learner.model), flat_gradient(exact.model)) < tolerance
 
     state, _ = learner.update([Batch(EXAMPLES, 0.01)] * 30)
-    save_detector(config, base, signs, state.adapter, tmp_path / "repaired")
+    save_detector(config, base, signs, state.adapter, normaliser_for([]), tmp_path / "repaired")
     repaired = Scorer(ScorerSpec(name="it", kind="classifier", models=[ModelRef(str(tmp_path / "repaired"))]), GPU)
     assert [measures["score"] > 0 for measures in repaired.score(PAIRS)] == [example.is_ai for example in EXAMPLES]

@@ -2,12 +2,14 @@
 
 import json
 import os
+import runpy
 import signal
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
+import stealthrl
 from stealthrl.config import load_config
 from stealthrl.models.hub import THRESHOLDS_FILE
 from tests import tiny
@@ -43,7 +45,8 @@ def repair(tmp_path_factory, gpt2, encoder, classifier):
     os.killpg(first.process.pid, signal.SIGINT)
     assert "--resume" in first.finish(130).stderr and first.processes() == []
     again = partial(Command, *arguments, "--resume", settings=settings)
-    return SimpleNamespace(out=folder / "out", said=again().finish().stderr, again=again, data=data, test=test)
+    said, detector = again().finish().stderr, f"hf:{classifier}"
+    return SimpleNamespace(out=folder / "out", said=said, again=again, data=data, test=test, detector=detector)
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +65,7 @@ def test_it_goes_on_where_it_stopped(repair):
     assert steps == list(range(1, len(steps) + 1))
     found = json.loads((repair.out / "results.json").read_text())
     before, after = (each["auroc"] for each in found["results"] if each["method"] == "none")
-    assert before < 0.9 < after and "takes 20 human texts" in found["repair"]["finding"][0]
+    assert before < 0.9 < after and found["repair"]["passed"] and "passes its own test" in repair.said
     assert "held-out documents" in (repair.out / "detector/README.md").read_text()
 
 
@@ -92,8 +95,11 @@ def test_the_report_has_before_and_after_with_controls_and_both_fresh_attacks(re
 
 def test_the_thresholds_are_those_that_were_tested_and_attacked(repair, results):
     name = results["repair"]["detectors"]["after"]
-    threshold = json.loads((repair.out / "detector" / THRESHOLDS_FILE).read_text())["overall"]["0.05"]["score"]
-    assert entry(results["results"], method="none", detector=name)["threshold"]["0.05"] == threshold
+    offered = json.loads((repair.out / "detector" / THRESHOLDS_FILE).read_text())
+    threshold, recommended = (offered[kind]["0.05"]["score"] for kind in ("overall", "recommended"))
+    tested = entry(results["results"], method="none", detector=name)
+    assert (tested["threshold"]["0.05"], tested["threshold"]["given"]) == (threshold, recommended)
+    assert results["repair"]["comparison"][0]["after"] == tested["tpr"]["given"]
     attacked = json.loads((repair.out / "fresh-policy/calibration.json").read_text())["detectors"]
     assert attacked[name]["threshold"] == pytest.approx(threshold, abs=1e-4)
     old, fresh = (load_config(str(repair.out / run / "config.yaml")) for run in ("policy", "fresh-policy"))
@@ -107,6 +113,31 @@ def test_a_repair_is_repaired_again_with_each_earlier_policy(repair, results, tm
     Command("harden", *detector, *runs, "--data", repair.data, "--out", tmp_path, settings=settings).finish()
     methods = {row["method"] for row in rows((tmp_path / "training.jsonl").read_text())}
     assert methods == {None, "policy:policy", "policy:fresh-policy"}
+
+
+def test_a_repair_that_makes_things_worse_says_so_first_and_exits_with_3(repair, tmp_path):
+    other = {"human": "ai", "ai": "human"}
+    flipped = write(
+        tmp_path / "flipped.jsonl", [r | {"label": other[r["label"]]} for r in tiny.labelled(tiny.TEXTS[45:])]
+    )
+    arguments = ["--data", repair.data, "--test", flipped, "--run", repair.out / "policy", "--out", tmp_path / "out"]
+    quick = "controls: false, fresh_attack: false, rewritten_texts: 0, attacked_texts: 1"
+    settings = [f"harden={{batch_size: 4, epochs: 4, learning_rate: 0.003, {quick}}}"]
+    said = Command("harden", "--detector", repair.detector, *arguments, settings=settings).finish(3).stderr
+    assert "\nThe repair fails its own test, so keep the old detector. In --test, it " in said
+    assert "failed its own test" in (tmp_path / "out/detector/README.md").read_text()
+
+
+def test_a_detector_without_weights_gets_a_wrapper_and_the_texts_that_it_gets_wrong(tmp_path):
+    humans = [{"text": "word " * 10 + "x" * n + "\u2026", "label": "human"} for n in range(40)]
+    of_ai = [{"text": "word " * count + "ai", "label": "ai"} for count in (30, 12, 11)]
+    repaired = stealthrl.harden(length, humans + of_ai, out=tmp_path)
+    wrapped = runpy.run_path(str(tmp_path / "normalised.py"))["normalised"](length)
+    assert wrapped(["w\u200bord  word"]) == length(["word word"]) != length(["w\u200bord  word"])
+    highest = repaired.thresholds["recommended"]["0.05"]["score"]
+    assert highest == wrapped([humans[-1]["text"]])[0] > length([humans[-1]["text"]])[0] and repaired.passed is None
+    mined = rows((tmp_path / "mined.jsonl").read_text())
+    assert [row["text"] for row in mined] == [row["text"] for row in (humans[-1], humans[-2], of_ai[2], of_ai[1])]
 
 
 def test_a_detector_without_weights_gets_thresholds(tmp_path):
@@ -129,7 +160,7 @@ def test_a_zero_shot_detector_is_tested_at_its_new_thresholds(tmp_path, gpt2):
     offered = json.loads((out / THRESHOLDS_FILE).read_text())["overall"]["0.05"]
     tested = entry(json.loads((out / "results.json").read_text())["results"], method="none", detector="likelihood")
     assert "is a zero-shot detector" in said and offered["probability"] is None
-    assert tested["threshold"]["0.05"] == offered["score"]
+    assert tested["threshold"]["0.05"] == offered["score"] and "as recommended" in said
 
 
 def test_mistakes_are_refused_before_anything_is_written(tmp_path, classifier):

@@ -14,21 +14,26 @@ from hypothesis import strategies as st
 from learner.detector import DetectorLearner, save_detector
 from reward_serving.scorers.scorer import Scorer
 from stealthrl.attacks.edits import with_slips
-from stealthrl.config import DetectorConfig, HardenConfig, load_config
+from stealthrl.config import DetectorConfig, HardenConfig, dump_config, load_config
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.table import Detector, Method, Table
 from stealthrl.hardening.comparison import Comparison, Design
-from stealthrl.hardening.outputs import Provenance, in_words, reported, thresholds_of, write_card, write_report
-from stealthrl.hardening.plan import apart_from, choose_left_out, split_rows, usable_rows, without
-from stealthrl.hardening.tuning import FineTuneSchedule, TuningFolder, group_weights, label_weights
+from stealthrl.hardening.outputs import Provenance, reported, write_card, write_report
+from stealthrl.hardening.plan import RepairPlan, choose_left_out, usable_rows, without
+from stealthrl.hardening.self_test import failures
+from stealthrl.hardening.splits import apart_from, calibration_only, split_rows
+from stealthrl.hardening.thresholds import lower_thresholds, recommendations, thresholds_of
+from stealthrl.hardening.tuning import FineTuneSchedule, TuningFolder, group_weights, has_normaliser, label_weights
 from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef
 from stealthrl.records import Example, Pair, Record
 from stealthrl.scoring.specs import ai_signs, detector_spec
 from stealthrl.scoring.thresholds import shipped_thresholds
 from tests import tiny
+from tests.commands import CHECKOUT
 from tests.local_parts import flat_gradient
+from tests.unit.test_normaliser import disguised
 
 CONFIG = load_config(None, ["model.dtype=float32", "harden={batch_size: 4, epochs: 2, learning_rate: 0.003}"])
 
@@ -41,8 +46,8 @@ def rows_of(humans, ais):
     return [row(f"h{n}", "human") for n in range(humans)] + [row(f"a{n}", "ai") for n in range(ais)]
 
 
-SHOUTED = [row(n, "ai", text=text[:60].upper()) for n, text in enumerate(tiny.TEXTS[:20])]
-SPOKEN = [row(n, "human", ["esl", None][n % 2], text[:60]) for n, text in enumerate(tiny.TEXTS[20:40])]
+SHOUTED = [row(n, "ai", text=text[:60].strip().upper()) for n, text in enumerate(tiny.TEXTS[:20])]
+SPOKEN = [row(n, "human", ["esl", None][n % 2], text[:60].strip()) for n, text in enumerate(tiny.TEXTS[20:40])]
 
 
 class LocalTuner:
@@ -93,6 +98,19 @@ def test_a_later_repair_on_other_amounts_of_data_calibrates_on_nothing_that_was_
 @pytest.mark.parametrize(("humans", "max_rows", "held"), [(40, 1000, 20), (60, 1000, 20), (500, 50, 50)])
 def test_the_share_held_back_follows_the_amount_of_data(humans, max_rows, held):
     assert len(split_rows(rows_of(humans, 40), max_rows).calibration) == held
+
+
+def in_domains(**sizes):
+    return [row(f"{name}{n}", "human", domain=name) for name, size in sizes.items() for n in range(size)]
+
+
+def test_a_small_domain_gives_enough_documents_for_a_safe_threshold_if_it_can_spare_them():
+    rows = in_domains(essay=1000, news=100, poem=60) + rows_of(0, 50)
+    by_share, held = (split_rows(rows, 1000, documents).calibration for documents in (0, 59))
+    before, after = (Counter(each.columns["domain"] for each in own) for own in (by_share, held))
+    assert before["news"] < 30 and after == {**before, "news": 59, "poem": 20} and set(by_share) < set(held)
+    without_weights = Counter(each.columns["domain"] for each in calibration_only(rows, 100, 59))
+    assert without_weights["news"] == without_weights["poem"] == 59 and without_weights["essay"] < 100
 
 
 @pytest.mark.parametrize(
@@ -197,7 +215,7 @@ def test_a_tuned_detector_has_learnt_and_is_a_plain_model_with_named_labels(tmp_
     schedule = FineTuneSchedule(rows, changed(epochs=8, mistyped_rows=0))
     asyncio.run(schedule.run(tuner := LocalTuner(base), [], lambda state, step: None))
     assert Counter(e.text for batch in tuner.batches for e in batch.examples) == {each.text: 8 for each in rows}
-    save_detector(CONFIG, base, tuner.signs, tuner.states[-1].adapter, saved)
+    save_detector(CONFIG, base, tuner.signs, tuner.states[-1].adapter, schedule.normaliser, saved)
 
     texts = [each.text for each in rows]
     before, after = (np.array(scores(model, texts)) for model in (base.name, saved))
@@ -207,6 +225,11 @@ def test_a_tuned_detector_has_learnt_and_is_a_plain_model_with_named_labels(tmp_
     of_ai = [each["ai"] if "ai" in each else 1 - each["human"] for each in by_label]
     assert of_ai == pytest.approx(1 / (1 + np.exp(-after)), abs=1e-4)
     assert not list(saved.glob("adapter*"))
+
+    plain = transformers.pipeline("text-classification", model=str(saved), truncation=True)
+    text = f'"{texts[0]}". It is -- so.'
+    assert plain(disguised(text)) == plain(text) and scores(saved, [disguised(text)]) == scores(saved, [text])
+    assert scores(base.name, [disguised(text)]) != scores(base.name, [text])
 
 
 def test_resuming_gives_the_same_weights_and_refuses_another_recipe(tmp_path, classifier):
@@ -225,26 +248,68 @@ def test_resuming_gives_the_same_weights_and_refuses_another_recipe(tmp_path, cl
         folder.open(base, whole.signs, rows[1:], CONFIG.model_copy(update={"seed": 1}))
 
     recipe = json.loads((tmp_path / "recipe.json").read_text())
+    assert recipe.pop("normalises")
     del recipe["harden.mistyped_rows"]
     (tmp_path / "recipe.json").write_text(json.dumps(recipe))
     assert folder.open(base, whole.signs, rows, load_config(None, ["harden.mistyped_rows=0"], CONFIG.model_dump()))[0]
 
 
+def test_the_recommended_threshold_holds_a_small_domain_that_the_overall_one_accuses():
+    essays = [(each, n / 1000) for n, each in enumerate(in_domains(essay=1000))]
+    news = [(each, 0.5 + n / 100) for n, each in enumerate(in_domains(news=60))]
+    poems = [(each, 0.0) for each in in_domains(poem=10)]
+    found = thresholds_of(DetectorConfig(name="mage"), essays + news + poems, CONFIG)
+    plain, safe = found["overall"]["0.05"], found["recommended"]["0.05"]
+    assert sum(score > plain["score"] for _, score in news) == 13
+    assert safe["score"] == found["recommended"]["0.01"]["score"] == news[-1][1] and plain.keys() < safe.keys()
+    assert (safe["slices"]["domain"], safe["small_slices"]) == (["essay", "news"], {"domain": ["poem"]})
+    said = next(recommendations(found))
+    assert "5% false positives, flag scores above 1.09" in said and said.endswith("to be sure of: domain poem.")
+
+
+def test_too_few_documents_for_a_safe_threshold_give_their_highest_score_and_say_so():
+    found = thresholds_of(DetectorConfig(name="mage"), [(each, n) for n, each in enumerate(rows_of(40, 0))], CONFIG)
+    assert {target: each["score"] for target, each in found["recommended"].items()} == {"0.05": 39}
+    assert "not sure to hold, which takes 59 human documents" in next(recommendations(found))
+
+
+def test_the_recommended_threshold_is_no_lower_than_that_of_a_group_too_small_to_be_sure_of():
+    native = [(row(n, "human", "native"), n / 400) for n in range(400)]
+    esl = [(row(f"e{n}", "human", "esl"), 2 + n / 10) for n in range(30)]
+    found = thresholds_of(DetectorConfig(name="mage"), native + esl, CONFIG)
+    assert found["recommended"]["0.05"]["score"] == found["every_group"]["0.05"]["score"] == esl[-2][1]
+
+
+def test_a_function_that_says_yes_or_no_is_recommended_no_threshold_that_flags_nothing():
+    answers = [(each, float(n < 3)) for n, each in enumerate(rows_of(100, 0))]
+    (offered,) = thresholds_of(DetectorConfig(name="python:a:b"), answers, CONFIG)["recommended"].values()
+    assert (offered["score"], offered["is_safe"]) == (0, False)
+
+
+def test_a_small_slice_gives_only_its_share_if_more_would_leave_too_few_ai_texts():
+    rows = [row(n, "human", document=f"d{n}") for n in range(100)]
+    rows += [row(f"a{n}", "ai", document=f"d{n}") for n in range(16)]
+    assert split_rows(rows, 1000, 59) == split_rows(rows, 1000)
+
+
 def test_thresholds_are_given_as_probabilities_too_and_for_the_worst_group(tmp_path):
     rows = [row(n, "human", "esl" if n >= 80 else "native") for n in range(100)]
     detector = DetectorConfig(name=f"hf:{tiny.encoder(tmp_path, ['human', 'ai'])}")
-    found = thresholds_of(detector, rows, [{"score": n / 100} for n in range(100)])
+    found = thresholds_of(detector, [(each, n / 100) for n, each in enumerate(rows)], CONFIG)
     assert {target: each["score"] for target, each in found["overall"].items()} == {"0.01": 0.98, "0.05": 0.94}
     assert found["overall"]["0.05"]["probability"] == pytest.approx(0.7191, abs=1e-4)
     assert (list(found["every_group"]), found["every_group"]["0.05"]["score"]) == (["0.05"], 0.98)
 
-    assert "rests on 20 texts, so expect 9.5%" in list(in_words(found))[-1]
-    assert "P(AI) above 2.0611536e-09" in next(in_words(thresholds_of(detector, rows, [{"score": -20}] * 100)))
+    assert "rests on 20 texts, so expect 9.5%" in list(lower_thresholds(found))[-1]
+    certain = thresholds_of(detector, [(each, -20) for each in rows], CONFIG)
+    assert "P(AI) above 2.0611537e-09" in next(recommendations(certain))
 
     revision = ModelRef(str(tmp_path)).pinned().revision
     (tmp_path / THRESHOLDS_FILE).write_text(json.dumps(found))
     write_card(tmp_path, Provenance(ModelRef("gpt2", "abc"), ["data.jsonl"], [], rows, found, CONFIG))
     assert ModelRef(str(tmp_path)).pinned().revision == revision
+    assert shipped_thresholds(detector, CONFIG).thresholds[0.05] == found["recommended"]["0.05"]["score"] == 0.98
+    (tmp_path / THRESHOLDS_FILE).write_text(json.dumps({key: found[key] for key in ("format", "words", "overall")}))
     assert shipped_thresholds(detector, CONFIG).thresholds[0.05] == 0.94
     for damaged in ("[", "[]", json.dumps(found | {"format": 2})):
         (tmp_path / THRESHOLDS_FILE).write_text(damaged)
@@ -260,7 +325,7 @@ def test_typos_change_their_share_of_the_longer_words_and_nothing_else(text, see
     assert all(word[0] == typed[0] and abs(len(word) - len(typed)) <= 2 for word, typed in changed)
 
 
-def analysis_of(flagged_after, group="esl", caught_after=90):
+def analysis_of(flagged_after, group="esl", caught_after=90, flagged_before=(10, 10)):
     """The old detector catches half of the AI texts, and flags 10 of each group's 100."""
     humans = [row(f"{name}{n}", "human", name) for name in (group, "native") for n in range(100)]
     calibration = [row(f"c{n}", "human") for n in range(100)]
@@ -269,9 +334,9 @@ def analysis_of(flagged_after, group="esl", caught_after=90):
     def flagging(*counts):
         return np.concatenate([(np.arange(100) < count).astype(float) for count in (*counts, 0)])
 
-    by_detector = {"old": flagging(50, 10, 10), "new": flagging(caught_after, *flagged_after)}
+    by_detector = {"old": flagging(50, *flagged_before), "new": flagging(caught_after, *flagged_after)}
     methods = [Method("none", np.ones(400, dtype=bool), scores=by_detector)]
-    table = Table(inputs.texts, methods, [Detector(name, "log-odds") for name in by_detector], [])
+    table = Table(inputs.texts, methods, [Detector(name, "log-odds", given_threshold=0.5) for name in by_detector], [])
     return Analysis(table, CONFIG), Design({"before": "old", "after": "new"})
 
 
@@ -289,25 +354,58 @@ def test_a_repair_that_makes_a_group_or_original_text_worse_gets_a_warning():
     ]
 
 
+@pytest.mark.parametrize(
+    ("flagged", "caught", "reasons"),
+    [
+        ((10, 10), 50, []),
+        ((0, 0), 49, ["it catches 49% of the AI texts, where the old one catches 50%"]),
+        ((12, 2), 90, ["of the 100 human texts with the writer group 'esl', where the target is 5%"]),
+        ((30, 2), 90, ["flags 16% (", "flags 30% ("]),
+    ],
+)
+def test_a_repair_fails_if_it_catches_less_or_accuses_a_slice_beyond_the_target_and_more(flagged, caught, reasons):
+    found = list(failures(analysis_of(flagged, caught_after=caught)[0], "--test"))
+    assert len(found) == len(reasons) and all(reason in each for reason, each in zip(reasons, found, strict=True))
+
+
+def test_a_slice_that_is_over_the_target_by_chance_fails_no_repair():
+    assert not list(failures(analysis_of((8, 2), flagged_before=(0, 0))[0], "--test"))
+
+
 def test_a_report_says_what_it_shows_so_that_no_poorer_one_replaces_it(tmp_path):
     assert reported(tmp_path) == set()
-    write_report(tmp_path, *analysis_of((5, 10)))
+    write_report(tmp_path, Comparison(*analysis_of((5, 10))))
     assert reported(tmp_path) == {("before", "none"), ("after", "none")}
 
 
 def test_the_report_and_the_card_give_the_rates_and_keep_a_users_text_as_text(tmp_path):
     name = "<img src=x> | [a](http://b)"
-    comparison = write_report(tmp_path, *analysis_of((30, 2), name))
+    analysis, design = analysis_of((30, 2), name)
+    write_report(tmp_path, comparison := Comparison(analysis, design, [*failures(analysis, "--test")]))
     rows = [row(n, "human", name) for n in range(20)]
-    thresholds = thresholds_of(DetectorConfig(name="mage"), rows, [{"score": 0.0}] * 20)
+    thresholds = thresholds_of(DetectorConfig(name="mage"), [(each, 0.0) for each in rows], CONFIG)
     write_card(
         tmp_path, Provenance(ModelRef("gpt2", "abc"), ["/home/me/d.jsonl"], ["t"], rows, thresholds, CONFIG), comparison
     )
 
-    first = json.loads((tmp_path / "results.json").read_text())["repair"]["comparison"][0]
+    summary = json.loads((tmp_path / "results.json").read_text())["repair"]
+    first = summary["comparison"][0]
+    assert summary["passed"] is False and summary["finding"][0].endswith("so keep the old detector.")
     assert (first["before"], first["after"], first["change"]) == pytest.approx((0.5, 0.9, 0.4))
     card, page = ((tmp_path / file).read_text() for file in ("README.md", "report.html"))
     assert card.startswith("---\n") and "no proof of misconduct" in card and "/home/me" not in card
     assert "| Untouched AI text caught | 100 | 50% (" in card and "No adaptive attack" in card
-    assert card.count("img src") == card.count(r"\<img src=x\> \| \[a\](http\://b)") == 4
+    assert card.count("img src") == card.count(r"\<img src=x\> \| \[a\](http\://b)") == 5
+    assert card.index("failed its own test") < card.index("A detector of AI text")
     assert "&lt;img src=x&gt;" in page and name not in page and "not shown to withstand one" in page
+
+
+@pytest.mark.parametrize(("stored", "documents"), [("{epochs: 2}", 0), ("{held_out_documents: 0}", 0), (None, 59)])
+def test_a_repair_that_an_earlier_release_began_keeps_its_split(tmp_path, classifier, stored, documents):
+    (tmp_path / "config.yaml").write_text(f"harden: {stored}" if stored else dump_config(CONFIG))
+    assert RepairPlan(f"hf:{classifier}", {}, None, [], tmp_path).config.harden.held_out_documents == documents
+
+
+def test_a_fine_tuning_that_an_earlier_release_began_goes_on_without_the_normaliser(tmp_path):
+    assert has_normaliser(tmp_path) and not has_normaliser(CHECKOUT / "tests/stored/format-1/repair")
+    assert FineTuneSchedule(SPOKEN, CONFIG, normalises=False).normaliser.normalize_str("a  b") == "a  b"

@@ -45,7 +45,7 @@ def _of_thresholds(analysis: Analysis, card: Scorecard) -> Iterator[str]:
             f"{counted(sum(main.calibration_counts.values()), 'human text')} from {origin}. "
             "False positive rates at those thresholds are measured on other texts."
         )
-    if card.detector.given_threshold is not None and card.humans.any():
+    if card.detector.given_threshold is not None and not card.detector.is_recommended and card.humans.any():
         yield "The given threshold is tested on all human texts. If it was chosen on them, its rate is optimistic."
     if copies := card.copied.sum():
         copied = counted(copies, "tested human text")
@@ -80,7 +80,7 @@ def _of_scores(analysis: Analysis, card: Scorecard) -> Iterator[str]:
             yield f"Counted as caught: {counted(caught, 'rewrite')} by {method.name} with no score."
 
     scores = card.original[~np.isnan(card.original)]
-    given = card.detector.given_threshold
+    given = None if card.detector.is_recommended else card.detector.given_threshold
     if len(scores) > 1 and scores.min() == scores.max():
         yield "Every original text has the same score, so no threshold tells human from AI."
     elif len(scores) and given is not None and not scores.min() <= given < scores.max():

@@ -105,11 +105,12 @@ def _threshold(verdict: Verdict, others: list[Verdict]) -> Line:
     )
     if target == STRICTEST:
         why = f"the strictest that flags anything. {others[-1].card.thresholds[others[-1].target].lacking}"
+    elif target == GIVEN:
+        why = "as recommended." if verdict.card.detector.is_recommended else "as you gave it."
     else:
-        origin = "shipped" if threshold.origin == "shipped" else "set"
-        why = "as you gave it." if target == GIVEN else f"{origin} for {as_rate(target)} false positives."
+        why = f"{'shipped' if threshold.origin == 'shipped' else 'set'} for {as_rate(target)} false positives."
     words = [f"It flags {what}, {why}"]
-    for other in (each for each in others if each.safe):
+    for other in (each for each in others if each.safe and not verdict.card.detector.is_recommended):
         if (value := other.card.thresholds[other.target].value) is not None:
             catches = "" if other.tpr.value is None else f", which catches {percent(other.tpr.value)}"
             words.append(f" For {as_rate(other.target)} false positives, use {other.shown(value)}{catches}.")

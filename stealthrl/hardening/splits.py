@@ -1,0 +1,127 @@
+"""Which rows a repair trains on, and which set its thresholds. No split depends on a seed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from stealthrl.config import TARGETS
+from stealthrl.data.cells import cell_key, cell_text, is_original
+from stealthrl.data.documents import Documents, overlapping, source_id
+from stealthrl.errors import UserError
+from stealthrl.hashing import derive_seed, shuffled
+from stealthrl.messages import counted
+from stealthrl.records import Record
+from stealthrl.scoring.thresholds import rows_needed
+
+MIN_HUMAN_ROWS = rows_needed(TARGETS[-1])
+MIN_AI_ROWS = 10
+
+_HELD_OUT_SHARE = 0.2
+_LEFT_TO_TRAIN_ON = 40  # The human documents that a slice must keep, if it gives up more than its share.
+
+_Slice = tuple[str, str]  # A column and its value.
+
+
+@dataclass(frozen=True)
+class RepairRows:
+    training: list[Record]
+    held_out: list[Record]  # Original texts only. The human ones set the thresholds.
+
+    @property
+    def calibration(self) -> list[Record]:
+        return [row for row in self.held_out if row.label == "human"]
+
+    @property
+    def sources(self) -> list[Record]:
+        return shuffled(row for row in self.training if row.label == "ai" and is_original(row))
+
+
+def split_rows(rows: Sequence[Record], max_calibration_rows: int, documents_per_slice: int = 0) -> RepairRows:
+    """Holds out about a fifth of the documents: less of much data, and more of a small domain or writer group.
+
+    A hash of each document's name decides, so a later repair with more or less data holds out nearly the same ones.
+    """
+    counts = Counter(row.label for row in rows if is_original(row))
+    if absent := next((label for label in ("human", "ai") if not counts[label]), None):
+        raise UserError(f"--data has no usable row labelled '{absent}'. A detector learns from both labels.")
+    documents = sorted(by_document(rows).items(), key=lambda item: _place(item[0]))
+    sizes = Counter(each for _, document in documents for each in _slices_of(document))
+    lacking = Counter({each: min(documents_per_slice, size - _LEFT_TO_TRAIN_ON) for each, size in sizes.items()})
+    split, humans = RepairRows([], []), 0
+    for name, document in documents:
+        slices, is_in_share = _slices_of(document), _place(name) < _HELD_OUT_SHARE and humans < max_calibration_rows
+        if humans < MIN_HUMAN_ROWS or is_in_share or any(lacking[each] > 0 for each in slices):
+            split.held_out.extend(filter(is_original, document))
+            humans += sum(map(_is_human, document))
+            lacking.subtract(slices)
+        else:
+            split.training.extend(document)
+    if documents_per_slice and len(split.sources) < MIN_AI_ROWS:  # They were held out with their human counterparts.
+        return split_rows(rows, max_calibration_rows)
+    if counts["human"] - humans < MIN_HUMAN_ROWS:
+        raise UserError(
+            f"--data has too few human rows, {counts['human']}. A repair takes {MIN_HUMAN_ROWS} to train on and "
+            f"{MIN_HUMAN_ROWS} of other documents to set its threshold, and some hundred to be of use."
+        )
+    if len(split.sources) < MIN_AI_ROWS:
+        raise UserError(
+            f"--data has too few AI rows: of its {counts['ai']}, {counted(len(split.sources), 'is', 'are')} left to "
+            f"train on once some documents are held out. A repair takes {MIN_AI_ROWS}."
+        )
+    return split
+
+
+def calibration_only(rows: Sequence[Record], max_rows: int, documents_per_slice: int = 0) -> list[Record]:
+    """The rows that set the thresholds of a detector that is not fine-tuned. A small slice adds to `max_rows`."""
+    humans = shuffled(filter(_is_human, rows))
+    if len(humans) < MIN_HUMAN_ROWS:
+        raise UserError(f"--data has too few human rows, {len(humans)}. A threshold takes {MIN_HUMAN_ROWS} or more.")
+    chosen, names, documents = list[Record](), Documents(), defaultdict[_Slice, set[str]](set)
+    for row in humans:
+        own = [documents[each] for each in _slices_of([row])]
+        if len(chosen) < max(max_rows, MIN_HUMAN_ROWS) or any(len(each) < documents_per_slice for each in own):
+            chosen.append(row)
+            for each in own:
+                each.add(names.name(row))
+    return chosen
+
+
+def by_document(rows: Sequence[Record]) -> dict[str, list[Record]]:
+    """Groups rows by document. Rows with the same words share one, and a rewrite joins that of its source."""
+    documents, names, by_id = defaultdict(list), Documents(), dict[str | None, str]()
+    for row in sorted(shuffled(rows), key=lambda row: not is_original(row)):
+        if is_original(row):
+            name = names.name(row)
+        else:
+            of_source = names.holding(cell_text(row.columns.get("source")) or "")
+            name = names.name(row, by_id.get(cell_key(source_id(row.columns))), of_source)
+        if row.label == "ai" and (own_id := cell_key(row.columns.get("id"))):
+            by_id.setdefault(own_id, name)
+        documents[name].append(row)
+    return documents
+
+
+def apart_from(rows: Sequence[Record], tested: Sequence[Record]) -> list[Record]:
+    """The rows, without those of any document that overlaps with a tested text."""
+    shared = {rows[index].text for index in overlapping(rows, tested)}
+    documents = by_document(rows).values() if shared else [rows]
+    return [row for document in documents if not any(each.text in shared for each in document) for row in document]
+
+
+def _is_human(row: Record) -> bool:
+    return row.label == "human" and is_original(row)
+
+
+def _slices_of(rows: Iterable[Record]) -> set[_Slice]:
+    """The domains and writer groups of the human rows, and the slice of all human text."""
+    return {
+        (column, value)
+        for row in filter(_is_human, rows)
+        for column, value in (("", "all"), ("domain", cell_text(row.columns.get("domain"))), ("group", row.group))
+        if value
+    }
+
+
+def _place(document: str) -> float:
+    """A hash of the document's name, uniform on [0, 1). Its salt decides stored splits, so it must not change."""
+    return derive_seed("held back", document) / 2**63
