@@ -20,7 +20,4 @@ def errors_in_one_line(judge: str) -> str:
         return f"{percent(passed)} and {percent(refused)} on {name}"
 
     opening = "The judge" if judge == measured["judge"] else f"The errors of {judge} are unknown. The default judge"
-    return (
-        f"{opening} passes some bad rewrites and refuses some good ones: {', '.join(map(errors, _QUOTED))}. "
-        "It misses most of the faults in a trained policy's word swaps, so read their faithful evasion as a ceiling."
-    )
+    return f"{opening} passes some bad rewrites and refuses some good ones: {', '.join(map(errors, _QUOTED))}."
