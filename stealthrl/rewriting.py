@@ -144,7 +144,7 @@ async def _pooled_swaps(
         for at, completion in enumerate(group.completions)
         if completion.finish_reason == "stop"
     ]
-    pooled = defaultdict(list)
+    pooled = defaultdict[_Place, list[Swap]](list)
     for (place, _), swaps in zip(drawn, await sure_swaps(gate, [pair for _, pair in drawn]), strict=True):
         pooled[place] += swaps
     return {place: iter(rarest_first(swaps)) for place, swaps in pooled.items()}

@@ -18,7 +18,7 @@ from stealthrl.hardening.outputs import write_rows
 from stealthrl.hardening.plan import RepairData
 from stealthrl.hardening.thresholds import Scored, at_recommended, scored, thresholds_of, write_thresholds
 from stealthrl.hashing import shuffled
-from stealthrl.messages import counted, say
+from stealthrl.messages import counted, say, warn
 from stealthrl.models.normaliser import normaliser_for
 from stealthrl.pages import render
 from stealthrl.records import Record, Row
@@ -45,10 +45,10 @@ def recalibrate(
             thresholds["recommended"][target] = max(own, wrapped.get(target, own), key=lambda each: each["score"])
     write_thresholds(folder, thresholds)
     _write_wrapper(folder, normaliser)
-    of_ai = shuffled(row for row in data.rows if row.label == "ai" and is_original(row))[: config.calibration.max_rows]
-    _write_mined(
-        folder, as_written, scored(cache, config, detector, of_ai), thresholds["overall"][MAIN_TARGET]["score"]
-    )
+    ai_rows = shuffled(row for row in data.rows if row.label == "ai" and is_original(row))
+    of_ai = scored(cache, config, detector, ai_rows[: config.calibration.max_rows])
+    _say_what_it_catches(of_ai, thresholds)
+    _write_mined(folder, as_written, of_ai, thresholds["overall"][MAIN_TARGET]["score"])
     return thresholds
 
 
@@ -65,6 +65,21 @@ def tested(
     return Table(inputs.texts, methods, [at_recommended(detector, thresholds, config, inputs)], [*notes, *inputs.notes])
 
 
+def _say_what_it_catches(of_ai: Scored, thresholds: Row) -> None:
+    if not of_ai:
+        say("--data has no AI text, so what it catches is unknown.")
+        return
+    caught, at_most = (
+        sum(score > thresholds[kind][MAIN_TARGET]["score"] for _, score in of_ai) for kind in ("recommended", "overall")
+    )
+    say(
+        f"At the threshold for 5% it catches {caught:,} of {counted(len(of_ai), 'AI text')}. The `overall` one, which "
+        f"protects no slice of writers, catches {at_most:,}."
+    )
+    if at_most <= float(MAIN_TARGET) * len(of_ai):
+        warn("That is no better than chance. If a lower score is meant to be AI, negate the scores.")
+
+
 def _write_wrapper(folder: Path, normaliser: normalizers.Normalizer) -> None:
     holder = Tokenizer(models.BPE())  # Only a tokenizer can be saved.
     holder.normalizer = normaliser
@@ -78,5 +93,3 @@ def _write_mined(folder: Path, humans: Scored, of_ai: Scored, threshold: float) 
     missed = sorted((each for each in of_ai if each[1] <= threshold), key=lambda each: each[1])
     wrong = accused + missed
     write_rows(folder / MINED_FILE, [row for row, _ in wrong], score=[score for _, score in wrong])
-    counts = f"{counted(len(accused), 'human text')} and {counted(len(missed), 'AI text')}"
-    say(f"{MINED_FILE} has the {counts} that it gets wrong.")

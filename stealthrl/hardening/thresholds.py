@@ -96,7 +96,7 @@ def recommendations(thresholds: Mapping[str, Row]) -> Iterator[str]:
         checked = f"With 95% confidence that holds for all the {each['rows']:,} human texts together"
         if not each["is_safe"]:
             needed = documents_needed(float(target))
-            checked = f"That is not sure to hold, which takes {needed} human documents and scores finer than yes or no"
+            checked = f"That may not hold: to be sure takes {needed} human documents, and scores that seldom tie"
         elif each["slices"]:
             checked += f", and alone for {_listed(each['slices'])}"
         too_few = f" Too few to be sure of: {_listed(each['small_slices'])}." if each["small_slices"] else ""
@@ -139,7 +139,7 @@ def _says_yes_or_no(detector: DetectorConfig, scores: Sequence[float]) -> bool:
 
 
 def _recommended(
-    detector: DetectorConfig, humans: Scored, at_least: Mapping[str, Row], config: Config, by: Sequence[str]
+    detector: DetectorConfig, humans: Scored, at_least: dict[str, Row], config: Config, by: Sequence[str]
 ) -> Row:
     """The safe thresholds of an audit of these rows. For want of documents it is their highest score."""
     rows, scores = [row for row, _ in humans], np.array([score for _, score in humans], dtype=float)

@@ -72,7 +72,7 @@ def _recalibrate(
     destination: Destination,
     backend: BackendName | None,
 ) -> Repair:
-    from stealthrl.hardening.recalibration import WRAPPER_FILE, recalibrate, tested
+    from stealthrl.hardening.recalibration import MINED_FILE, WRAPPER_FILE, recalibrate, tested
 
     detector, found = plan.detector, None
     kind = "a zero-shot detector" if detector.is_zero_shot else "a function"
@@ -88,8 +88,12 @@ def _recalibrate(
             warn(note)
         thresholds = recalibrate(cached, config, detector, data, humans, destination.folder)
         taken = "P(AI)" if takes_probability(detector) else "score"
-        say(f"They are in {destination.name}/{THRESHOLDS_FILE}. `stealthrl evaluate --threshold` takes the {taken}.")
-        say(f"Against invisible and look-alike characters, wrap the detector with {destination.name}/{WRAPPER_FILE}.")
+        say(
+            f"Wrote to {destination.name}:\n"
+            f"  {THRESHOLDS_FILE}, whose {taken} is what `stealthrl evaluate --threshold` takes\n"
+            f"  {WRAPPER_FILE}, a wrapper against invisible and look-alike characters\n"
+            f"  {MINED_FILE}, the texts that it gets wrong at the `overall` threshold"
+        )
         if inputs:
             found = analysed(tested(cached, config, detector, thresholds, inputs, data.notes), config, destination)
     if found:

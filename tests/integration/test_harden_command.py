@@ -140,6 +140,15 @@ def test_a_detector_without_weights_gets_a_wrapper_and_the_texts_that_it_gets_wr
     assert [row["text"] for row in mined] == [row["text"] for row in (humans[-1], humans[-2], of_ai[2], of_ai[1])]
 
 
+@pytest.mark.parametrize(("words", "caught", "warns"), [(30, 3, False), (10, 0, True)])
+def test_a_detector_without_weights_is_told_what_its_threshold_catches(tmp_path, caplog, words, caught, warns):
+    humans = [{"text": "word " * 12 + "x" * (n + 1), "label": "human"} for n in range(40)]
+    of_ai = [{"text": "word " * words + end, "label": "ai"} for end in "abc"]
+    with caplog.at_level("INFO", "stealthrl"):
+        stealthrl.harden(length, humans + of_ai, out=tmp_path)
+    assert f"it catches {caught} of 3 AI texts" in caplog.text and ("no better than chance" in caplog.text) == warns
+
+
 def test_a_detector_without_weights_gets_thresholds(tmp_path):
     humans = [{"text": "word " * 10 + "x" * n, "label": "human"} for n in range(40)]
     data = write(tmp_path / "humans.jsonl", humans)

@@ -270,7 +270,7 @@ def test_the_recommended_threshold_holds_a_small_domain_that_the_overall_one_acc
 def test_too_few_documents_for_a_safe_threshold_give_their_highest_score_and_say_so():
     found = thresholds_of(DetectorConfig(name="mage"), [(each, n) for n, each in enumerate(rows_of(40, 0))], CONFIG)
     assert {target: each["score"] for target, each in found["recommended"].items()} == {"0.05": 39}
-    assert "not sure to hold, which takes 59 human documents" in next(recommendations(found))
+    assert "to be sure takes 59 human documents" in next(recommendations(found))
 
 
 def test_the_recommended_threshold_is_no_lower_than_that_of_a_group_too_small_to_be_sure_of():

@@ -77,7 +77,7 @@ def _of_detector(audit: Audit, name: str) -> Finding:
         *_worst_slice(verdict),
         *_innocent_edit(verdict),
         *_attacks(verdict, audit),
-        *_safe_threshold([verdict, *others]),
+        *(() if verdict.card.detector.is_recommended else _safe_threshold([verdict, *others])),
     ]
     outcome = None if passed is None else "PASS" if passed else "FAIL"
     return Finding(Name("The detector" if name == UNNAMED else name), outcome, lines)
