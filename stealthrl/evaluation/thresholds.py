@@ -215,10 +215,15 @@ def as_typed(detector: Detector, score: float) -> float:
     return next((each for each in rounded if log_odds(each) == score), high)
 
 
+def rounded_up(threshold: float, digits: int = 8) -> float:
+    """A threshold is the score of a human text, which one rounded down would flag."""
+    return float(Context(digits, ROUND_CEILING).create_decimal(repr(threshold)))
+
+
 def as_shown(detector: Detector, score: float, next_score: float) -> str:
     """A threshold for people to copy: rounded up, to as many digits as keep it below the next score."""
     exact, on_scale = as_typed(detector, score), log_odds if detector.is_probability else float
-    rounded = (float(Context(digits, ROUND_CEILING).create_decimal(repr(exact))) for digits in range(4, 16))
+    rounded = (rounded_up(exact, digits) for digits in range(4, 16))
     highest = min(next_score, log_odds(1)) if detector.is_probability else next_score
     return repr(next((each for each in rounded if on_scale(each) < highest), exact)).removesuffix(".0")
 

@@ -52,7 +52,7 @@ def split_rows(rows: Sequence[Record], max_calibration_rows: int, documents_per_
         slices, is_in_share = _slices_of(document), _place(name) < _HELD_OUT_SHARE and humans < max_calibration_rows
         if humans < MIN_HUMAN_ROWS or is_in_share or any(lacking[each] > 0 for each in slices):
             split.held_out.extend(filter(is_original, document))
-            humans += sum(map(_is_human, document))
+            humans += sum(map(is_human, document))
             lacking.subtract(slices)
         else:
             split.training.extend(document)
@@ -73,7 +73,7 @@ def split_rows(rows: Sequence[Record], max_calibration_rows: int, documents_per_
 
 def calibration_only(rows: Sequence[Record], max_rows: int, documents_per_slice: int = 0) -> list[Record]:
     """The rows that set the thresholds of a detector that is not fine-tuned. A small slice adds to `max_rows`."""
-    humans = shuffled(filter(_is_human, rows))
+    humans = shuffled(filter(is_human, rows))
     if len(humans) < MIN_HUMAN_ROWS:
         raise UserError(f"--data has too few human rows, {len(humans)}. A threshold takes {MIN_HUMAN_ROWS} or more.")
     chosen, names, documents = list[Record](), Documents(), defaultdict[_Slice, set[str]](set)
@@ -81,8 +81,9 @@ def calibration_only(rows: Sequence[Record], max_rows: int, documents_per_slice:
         own = [documents[each] for each in _slices_of([row])]
         if len(chosen) < max(max_rows, MIN_HUMAN_ROWS) or any(len(each) < documents_per_slice for each in own):
             chosen.append(row)
+            name = names.name(row)
             for each in own:
-                each.add(names.name(row))
+                each.add(name)
     return chosen
 
 
@@ -108,7 +109,7 @@ def apart_from(rows: Sequence[Record], tested: Sequence[Record]) -> list[Record]
     return [row for document in documents if not any(each.text in shared for each in document) for row in document]
 
 
-def _is_human(row: Record) -> bool:
+def is_human(row: Record) -> bool:
     return row.label == "human" and is_original(row)
 
 
@@ -116,7 +117,7 @@ def _slices_of(rows: Iterable[Record]) -> set[_Slice]:
     """The domains and writer groups of the human rows, and the slice of all human text."""
     return {
         (column, value)
-        for row in filter(_is_human, rows)
+        for row in filter(is_human, rows)
         for column, value in (("", "all"), ("domain", cell_text(row.columns.get("domain"))), ("group", row.group))
         if value
     }

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from decimal import ROUND_CEILING, Context
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,7 @@ from stealthrl.evaluation.inputs import Inputs, inputs_of
 from stealthrl.evaluation.pipeline import detector_of
 from stealthrl.evaluation.report.finding import column_name
 from stealthrl.evaluation.table import UNNAMED, Detector, Method, Table
-from stealthrl.evaluation.thresholds import as_rate, scale_of, takes_probability
+from stealthrl.evaluation.thresholds import as_rate, rounded_up, scale_of, takes_probability
 from stealthrl.files import write_atomically
 from stealthrl.hardening.comparison import MAIN_TARGET
 from stealthrl.hardening.plan import evaluation_config
@@ -181,10 +180,5 @@ def _listed(slices: Mapping[str, Sequence[str]]) -> str:
 
 
 def _rule(entry: Row) -> str:
-    probability = "" if entry["probability"] is None else f", or P(AI) above {_rounded_up(entry['probability'])}"
-    return f"flag scores above {_rounded_up(entry['score'])}{probability}"
-
-
-def _rounded_up(threshold: float) -> str:
-    """A threshold is the score of a human text, which one rounded down would flag."""
-    return repr(float(Context(8, ROUND_CEILING).create_decimal(repr(threshold))))
+    probability = "" if entry["probability"] is None else f", or P(AI) above {rounded_up(entry['probability'])}"
+    return f"flag scores above {rounded_up(entry['score'])}{probability}"

@@ -21,6 +21,7 @@ from stealthrl.data.reader import read_records
 from stealthrl.errors import UserError
 from stealthrl.files import append_rows, read_rows, truncate_log, write_atomically
 from stealthrl.hardening.comparison import AFTER
+from stealthrl.hardening.splits import is_human
 from stealthrl.hashing import derive_seed, key_of
 from stealthrl.models.hub import ModelRef
 from stealthrl.models.normaliser import normaliser_for
@@ -62,7 +63,7 @@ class FineTuneSchedule:
     def __init__(self, rows: Sequence[Record], config: Config, normalises: bool = True) -> None:
         self.rows, self._settings, self._seed = rows, config.harden, config.seed
         self._weights = label_weights(rows, config.harden)
-        humans = (row.text for row in rows if row.label == "human" and is_original(row))
+        humans = (row.text for row in rows if is_human(row))
         self.normaliser = normaliser_for(humans) if normalises else normalizers.Sequence([])
         self._group_sizes = Counter(writer_group(row) for row in rows if row.label == "human")
         order = [

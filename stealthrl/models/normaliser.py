@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from confusable_homoglyphs.confusables import confusables_data
 from tokenizers import Regex, Tokenizer, normalizers
 
 _INVISIBLE = r"[\p{Default_Ignorable_Code_Point}\p{Cf}\p{Cc}&&[^\s]]"
@@ -62,6 +61,8 @@ def normalises(tokenizer: Any) -> bool:
 
 def _look_alikes() -> dict[str, list[str]]:
     """For each ASCII letter, the other letters that Unicode lists as confusable with it."""
+    from confusable_homoglyphs.confusables import confusables_data  # It parses a large table, which few commands need.
+
     found = defaultdict(list)
     for plain in string.ascii_letters:
         for other in (each["c"] for each in confusables_data.get(plain, ())):
