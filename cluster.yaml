@@ -78,6 +78,7 @@ file_mounts:
   ~/stealthrl/configs/stealthrl_small.yaml: configs/stealthrl_small.yaml
   ~/stealthrl/configs/sweeps/fairness.yaml: configs/sweeps/fairness.yaml
   ~/stealthrl/configs/sweeps/kl.yaml: configs/sweeps/kl.yaml
+  ~/stealthrl/configs/sweeps/method.yaml: configs/sweeps/method.yaml
   ~/stealthrl/configs/sweeps/minimums.yaml: configs/sweeps/minimums.yaml
   ~/stealthrl/configs/sweeps/presets.yaml: configs/sweeps/presets.yaml
   ~/stealthrl/configs/sweeps/rewards.yaml: configs/sweeps/rewards.yaml

@@ -26,7 +26,10 @@ def render(template: str, **values: Any) -> str:
 
 
 def new_axes(title: str, size: tuple[float, float]) -> Axes:
-    axes = Figure(figsize=size, layout="constrained").subplots()
+    return titled(Figure(figsize=size, layout="constrained").subplots(), title)
+
+
+def titled(axes: Axes, title: str) -> Axes:
     axes.set_title(title, fontsize=10, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     return axes

@@ -36,6 +36,16 @@ class Run:
     def name(self) -> str:
         return f"{self.arm}, seed {self.config.seed}"
 
+    def starts_like(self, other: "Run") -> bool:
+        """Whether two runs on one sweep's data have the same thresholds, split and validation before training."""
+        keys = {"trainer", "reward"}
+        detectors = self.config.reward.scored_detectors
+        return (
+            self.config.model_dump(exclude=keys) == other.config.model_dump(exclude=keys)
+            and detectors == other.config.reward.scored_detectors
+            and not any(each.is_function for each in detectors)  # The user may edit one between the runs.
+        )
+
     def is_finished(self) -> bool:
         """Whether the run took all its steps and then wrote its report. One that was killed may have a stale report."""
         folder, last_step = self.folder, self.config.trainer.max_steps
@@ -52,6 +62,7 @@ class SweepFolder:
         self.data = path / "data"
         self.logs = path / "logs"
         self.summary = path / "summary.json"
+        self.curves = path / "curves.svg"
         self.report = path / "report.html"
 
     def write_inputs(self, sweep: Sweep, records: Sequence[Record]) -> None:

@@ -1,48 +1,26 @@
-"""A sweep's summary.json and report.html: figures by arm and seed, what they show in plain words, and their curves."""
+"""A sweep's summary.json and report.html: figures by arm and seed, and what they show in plain words."""
 
 import json
-import math
 import statistics
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from stealthrl.bootstrap import wilson_interval
 from stealthrl.files import write_atomically
 from stealthrl.hashing import digest
-from stealthrl.pages import as_image, literal, new_axes, render
+from stealthrl.pages import render
 from stealthrl.scoring.thresholds import Calibrated
+from stealthrl.sweeps.charts import chart_images, curves, legend_image, main_figure
 from stealthrl.sweeps.definition import Sweep, as_text, differing_settings
 from stealthrl.sweeps.folder import Run, SweepFolder
+from stealthrl.sweeps.metrics import LAST_STEPS, TRAINING, VALIDATION
 from stealthrl.training.calibration import is_alike
 from stealthrl.training.report import symptoms
+from stealthrl.training.validation import has_lenient_verdicts
 
 ArmSummary = Mapping[str, Any]
 
 FORMAT = 1
-LAST_STEPS = 5  # One step's figures depend too much on its few sources.
-
-VALIDATION = {
-    "untrained_faithful_evasion": "Faithful evasion, untrained",
-    "faithful_evasion": "Faithful evasion",
-    "strict_evasion": "Strict evasion",
-    "evasion": "Evasion, meaning unchecked",
-    "copied": "Trigrams copied",
-    "entailment": "Entailment",
-    "fpr_gap": "FPR gap of rewrites",
-}
-TRAINING = {
-    "reward": "Reward",
-    "detector": "P(AI)",
-    "semantic": "BERTScore",
-    "quality": "Quality",
-    "copied": "Trigrams copied",
-    "kl": "KL",
-    "completion_length": "Tokens",
-}
 _SHARES_OF_FLAGGED = ("untrained_faithful_evasion", "faithful_evasion", "strict_evasion", "evasion")
 _DECIMALS = {"completion_length": 0, "kl": 4, "reward": 3, "semantic": 3}
 _FEW_SOURCES = 100
@@ -51,11 +29,6 @@ _SCORER_KEYS = ("reward.", "semantic.", "quality.")
 # These change which sources are held out, which of them are flagged, or who judges a rewrite.
 _HELD_OUT_KEYS = ("data.human_sources", "data.flagged_only", "validation.sources", "validation.best_by")
 _YARDSTICK_KEYS = (*_HELD_OUT_KEYS, "calibration.", "reward.detectors", "semantic.entailment_model")
-Curve = dict[int, list[float]]  # At each step, a value for each seed.
-
-_LEGEND_COLUMNS = 3
-_COLOURS = 10  # In Matplotlib's cycle.
-_LINE_STYLES = ("-", "--", ":", "-.")
 
 
 def summarise(folder: SweepFolder, sweep: Sweep, failures: Mapping[str, str]) -> dict[str, Any]:
@@ -65,7 +38,7 @@ def summarise(folder: SweepFolder, sweep: Sweep, failures: Mapping[str, str]) ->
         own = [_run_summary(run, folder, failures.get(run.name)) for run in runs if run.arm == name]
         arms.append({"name": name, "settings": settings, **_over_finished(own), "runs": own})
     found = finding(arms)
-    if changed := next(_changed_functions(runs), None):
+    if changed := next(_changed_functions(runs), None) or _changed_gate(runs):
         found = f"{changed} changed during this sweep, so its arms cannot be compared. Run it again into a new folder."
     return {"format": FORMAT, "name": sweep.name, "arms": arms, "finding": found, "caveats": [*caveats(arms)]}
 
@@ -81,6 +54,11 @@ def _changed_functions(runs: Sequence[Run]) -> Iterator[str]:
                 earlier = first.setdefault((rows, run.config.calibration.target_fpr, settings), own)
                 if own.changed_after_step or not is_alike(earlier, own):
                     yield detector.name
+
+
+def _changed_gate(runs: Sequence[Run]) -> str | None:
+    last = [rows[-1] for run in runs if run.is_finished() and (rows := run.folder.validation_rows())]
+    return "StealthRL's judging of meaning" if len({*map(has_lenient_verdicts, last)}) > 1 else None
 
 
 def _over_finished(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -196,9 +174,12 @@ def _overlap(higher: Mapping[str, Any], lower: Mapping[str, Any]) -> bool:
 
 
 def write_report(folder: SweepFolder, sweep: Sweep, failures: Mapping[str, str]) -> dict[str, Any]:
-    """Writes report.html and summary.json, and returns the summary."""
+    """Writes report.html, curves.svg and summary.json, and returns the summary."""
     summary = summarise(folder, sweep, failures)
     write_atomically(folder.summary, f"{json.dumps(summary, indent=1, allow_nan=False)}\n".encode())
+    charts = dict(curves(folder.runs(sweep)))
+    if svg := main_figure(charts):
+        write_atomically(folder.curves, svg.encode())
     page = render(
         "sweeps/report.html.jinja",
         summary=summary,
@@ -208,50 +189,10 @@ def write_report(folder: SweepFolder, sweep: Sweep, failures: Mapping[str, str])
             for stage, titles in (("validation", VALIDATION), ("training", TRAINING))
         },
         last_steps=LAST_STEPS,
-        legend=_legend([arm.name for arm in sweep.arms]),
-        charts={title: as_image(_chart(title, by_arm)) for title, by_arm in curves(folder.runs(sweep))},
+        legend=legend_image([arm.name for arm in sweep.arms]),
+        charts=chart_images(charts),
         figure=figure,
         as_text=as_text,
     )
     write_atomically(folder.report, page.encode())
     return summary
-
-
-def _legend(arms: list[str]) -> str:
-    """One legend for all the charts, as a dozen names would cover any of them."""
-    axes = _chart("", {arm: {} for arm in arms}, (10, 0.2 + 0.22 * math.ceil(len(arms) / _LEGEND_COLUMNS)))
-    axes.set_axis_off()
-    legend = axes.legend(loc="center left", ncols=_LEGEND_COLUMNS, frameon=False, fontsize=9, borderaxespad=0)
-    legend.set_in_layout(False)
-    return as_image(axes)
-
-
-def curves(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Curve]]]:
-    """Each chart's title, with a curve for every arm. An arm with no finished run shows those under way."""
-    finished = [run for run in runs if run.is_finished()]
-    shown = finished + [run for run in runs if all(other.arm != run.arm for other in finished)]
-    for stage, titles, logs in (
-        ("Validation", VALIDATION, [run.folder.validation_rows() for run in shown]),
-        ("Training", TRAINING, [run.folder.metric_rows() for run in shown]),
-    ):
-        for key, title in titles.items():
-            by_arm: dict[str, Curve] = {run.arm: defaultdict(list) for run in runs}
-            for run, rows in zip(shown, logs, strict=True):
-                for row in (row for row in rows if row.get(key) is not None):
-                    by_arm[run.arm][row["step"]].append(row[key])
-            if any(by_arm.values()):
-                yield f"{stage}: {title}", by_arm
-
-
-def _chart(title: str, by_arm: Mapping[str, Curve], size: tuple[float, float] = (4.2, 2.6)) -> Axes:
-    """Draws each arm's mean over seeds as a line, and their range as a band. An arm looks the same in every chart."""
-    axes = new_axes(title, size)
-    for index, (arm, curve) in enumerate(by_arm.items()):
-        steps, colour = sorted(curve), f"C{index % _COLOURS}"
-        means, lowest, highest = ([pick(curve[step]) for step in steps] for pick in (statistics.fmean, min, max))
-        line, marker = _LINE_STYLES[index // _COLOURS % len(_LINE_STYLES)], "." if len(steps) <= 30 else ""
-        axes.plot(steps, means, label=literal(arm), color=colour, linestyle=line, marker=marker)
-        axes.fill_between(steps, lowest, highest, color=colour, alpha=0.15, linewidth=0)
-    axes.set_xlabel("step")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return axes

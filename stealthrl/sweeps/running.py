@@ -67,8 +67,10 @@ class SweepRunner:
         say(f"Run {self._waiting.index(run) + 1} of {len(self._waiting)}: {run.name}", "bold cyan")
         output = self._output.subfolder(run.folder.path.relative_to(self._folder.path).as_posix())
         _current_run.set(run)
+        twin = next((each.folder for each in self._runs if each.starts_like(run) and each.is_finished()), None)
         try:
-            await run_training(TrainingPlan.of(run.config, self._records), self._backend, output, time.monotonic())
+            plan = TrainingPlan.of(run.config, self._records)
+            await run_training(plan, self._backend, output, time.monotonic(), twin)
         except Exception as error:
             self._failures[run.name] = str(error) if isinstance(error, RunError | UserError) else one_line(error)
             warn(f"Run '{run.name}' failed, and the others go on. {self._failures[run.name]}")

@@ -22,11 +22,16 @@ from stealthrl.training.report import symptoms, write_report
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.setup import PromptSchedule, RunSetup, set_up_run, split_warnings
 from stealthrl.training.swapping import Swapping
-from stealthrl.training.validation import Validator, best_row
+from stealthrl.training.validation import Validator, best_row, has_lenient_verdicts
 
 
-async def run_training(plan: TrainingPlan, backend: Backend, output: Output, started_at: float) -> None:
-    """Starts a run in the output's folder, or resumes from its last checkpoint."""
+async def run_training(
+    plan: TrainingPlan, backend: Backend, output: Output, started_at: float, twin: RunFolder | None = None
+) -> None:
+    """Starts a run in the output's folder, or resumes from its last checkpoint.
+
+    `twin` is a finished run that differs only in how it learnt. What it measured before its first step is reused.
+    """
     config, state = plan.config, _open(plan, output)
     recorder, stage = Recorder(config, output, state, started_at), plan.stage()
     if state and state.step == config.trainer.max_steps:
@@ -37,7 +42,7 @@ async def run_training(plan: TrainingPlan, backend: Backend, output: Output, sta
     async with backend.trainer(stage, state.learner if state else None) as workers:
         scorer = JoinedScorer([each for each in workers.scorers if each.spec.kind != "swaps"])
         detectors = JoinedScorer([each for each in workers.scorers if each.spec.is_detector])
-        setup = await _set_up(config, recorder.folder, detectors, state.step if state else 0)
+        setup = await _set_up(config, recorder.folder, detectors, state.step if state else 0, twin)
         sources, engine = setup.split.training, workers.sampler.engine
         say(f"Training {config.model.name} on {counted(len(sources), 'source')}, sampling with {engine}.")
 
@@ -49,7 +54,10 @@ async def run_training(plan: TrainingPlan, backend: Backend, output: Output, sta
         recorder.start(setup.calibration)
         with closing(recorder):
             if state is None and validator.is_due(0) and not recorder.folder.validation_rows():
-                recorder.record_validation(await validator(workers.state.adapter), workers.state.adapter)
+                untrained = twin.validation_rows()[0] if twin else None
+                if untrained is None or has_lenient_verdicts(untrained):
+                    untrained = await validator(workers.state.adapter)
+                recorder.record_validation(untrained, workers.state.adapter)
             schedule = PromptSchedule(sources, config)
             await train(config, schedule, parts, state or TrainingState(workers.state), recorder.record)
 
@@ -70,7 +78,7 @@ def _open(plan: TrainingPlan, output: Output) -> TrainingState | None:
     return state
 
 
-async def _set_up(config: Config, folder: RunFolder, detectors: Scorer, step: int) -> RunSetup:
+async def _set_up(config: Config, folder: RunFolder, detectors: Scorer, step: int, twin: RunFolder | None) -> RunSetup:
     sources, human_rows = folder.read_sources(), folder.read_human_rows()
     if stored := folder.read_setup():
         calibration = dict(await recalibrated(stored.calibration, config, sources, human_rows, detectors))
@@ -78,9 +86,10 @@ async def _set_up(config: Config, folder: RunFolder, detectors: Scorer, step: in
             calibration |= {name: replace(calibration[name], changed_after_step=step) for name in changed}
             folder.write_calibration(calibration)
         return replace(stored, calibration=calibration)
-    if config.reward.scored_detectors and (human_rows or config.data.flagged_only):
-        say("Scoring the original texts.")
-    setup = await set_up_run(config, sources, human_rows, detectors)
+    if not (setup := twin.read_setup() if twin else None):
+        if config.reward.scored_detectors and (human_rows or config.data.flagged_only):
+            say("Scoring the original texts.")
+        setup = await set_up_run(config, sources, human_rows, detectors)
     folder.write_setup(setup)
     for warning in split_warnings(config, sources, setup.split):
         warn(warning)

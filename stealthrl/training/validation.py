@@ -110,6 +110,10 @@ def best_row(rows: Sequence[Mapping[str, Any]], best_by: str) -> Mapping[str, An
             return (row["entailment"] > _LIKELY, -abs(row["fpr_gap"]), *evasion)
         return evasion
 
-    # Release 0.1.0 gave no reasons. Its verdicts were more generous, so none made since could beat them.
-    rows = [row for row in rows if any("reasons" in each for each in row.get("rewrites", ()))] or rows
+    rows = [row for row in rows if not has_lenient_verdicts(row)] or rows  # No later row could beat those.
     return max((row for row in rows if row["step"] and row[best_by] is not None), key=merit, default=None)
+
+
+def has_lenient_verdicts(row: Mapping[str, Any]) -> bool:
+    """Whether a validation is by release 0.1.0, whose gate passed far more rewrites. It gave no reasons."""
+    return not any("reasons" in each for each in row.get("rewrites", ()))

@@ -4,14 +4,16 @@ import base64
 import json
 import os
 import re
+import statistics
 
 import pytest
 
 from stealthrl.bootstrap import wilson_interval
 from stealthrl.files import append_rows
+from stealthrl.sweeps.charts import curves
 from stealthrl.sweeps.definition import load_sweep
 from stealthrl.sweeps.folder import SweepFolder
-from stealthrl.sweeps.report import curves, write_report
+from stealthrl.sweeps.report import write_report
 
 STEPS = 7
 HOSTILE = "<script>$|_x"
@@ -59,7 +61,8 @@ def test_means_and_spreads_are_of_finished_runs_at_their_last_step(tmp_path):
     assert all(text in page for text in ("0.20 ± 0.14", "It broke.", "Unfinished runs: 4 of 6", "The policy copies"))
 
     reward = dict(curves(folder.runs(sweep)))["Training: Reward"]
-    assert (reward["a"][1], reward["b"]) == ([1, 2], {1: [1, 2, 3], 2: [2, 3, 4]})
+    assert (reward["a"][1], reward["b"]) == ([1, 2], {1: [1, 2, 3], 2: [1.5, 2.5, 3.5]})
+    assert statistics.fmean(reward["a"][STEPS]) == a["training"]["reward"]["mean"]
 
 
 @pytest.mark.parametrize(
@@ -87,6 +90,13 @@ def test_the_finding_claims_no_more_than_the_figures_show(tmp_path, shares, flag
     assert ("different formulas" in caveats) == (len(shares) > 1)
 
 
+def test_arms_that_two_releases_judged_are_not_ranked(tmp_path):
+    folder, sweep = make_sweep(tmp_path, {"a": [0.9], "b": [0.1]})
+    later = folder.runs(sweep)[1].folder
+    append_rows(later.validation, [later.validation_rows()[-1] | {"rewrites": [{"reasons": []}]}])
+    assert "judging of meaning changed during this sweep" in write_report(folder, sweep, {})["finding"]
+
+
 def test_a_run_killed_before_its_report_is_not_finished(tmp_path):
     folder, sweep = make_sweep(tmp_path, {"a": [0.1]})
     (run,) = folder.runs(sweep)
@@ -103,3 +113,5 @@ def test_names_stay_text_in_the_page_and_in_the_figures_for_the_docs(tmp_path):
     legend, *charts = (base64.b64decode(url.partition(",")[2]) for url in re.findall(r'src="([^"]*)"', page))
     assert b"&lt;script&gt;$|_x" in legend and len(charts) == 6
     assert all((tmp_path / link).is_file() for link in re.findall(r'<a href="([^"]*)"', page))
+    figure = folder.curves.read_text()
+    assert "&lt;script&gt;$|_x" in figure and "Training: KL" in figure and "Training: Reward" not in figure
