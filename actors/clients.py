@@ -99,3 +99,6 @@ class TunerClient:
     async def update(self, batches: Sequence[Batch]) -> tuple[LearnerState, list[float]]:
         self._state, _ = result = await self._pool.call("update", batches)
         return result
+
+    async def log_odds(self, texts: Sequence[str]) -> list[float]:
+        return await self._pool.call("log_odds", texts)

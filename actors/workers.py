@@ -67,6 +67,9 @@ class DetectorActor(Worker):
     def update(self, batches: list[Batch]) -> tuple[LearnerState, list[float]]:
         return self._learner.update(batches)
 
+    def log_odds(self, texts: list[str]) -> list[float]:
+        return self._learner.log_odds(texts)
+
 
 class LearnerActor(Worker):
     def load(self, config: Config, state: LearnerState | None) -> LearnerState:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,21 +46,31 @@ class DetectorLearner:
     def accumulate_gradients(self, examples: Sequence[Example]) -> list[float]:
         """Backpropagates a batch and returns each example's loss. A long text's windows are weighted by tokens."""
         self._optimizer.zero_gradients()
-        classifier, device = self.model.get_base_model(), self._signs.device
-        texts = [example.text for example in examples]
-        windows = encoder_windows(self._tokenizer, texts, window_tokens(classifier, self._tokenizer))
-        tokens = Counter(window.owner for window in windows for _ in window.token_ids)
-        losses = torch.zeros(len(examples), device=device)
-        for batch, inputs in batches(windows, classifier):
-            with torch.autocast(device.type, torch.bfloat16, enabled=self._in_bfloat16):
-                log_odds = (classifier(**inputs).logits.float() * self._signs).sum(1)
-            owners = [window.owner for window in batch]
+        losses = torch.zeros(len(examples), device=self._signs.device)
+        for log_odds, owners, shares in self._by_window([example.text for example in examples]):
             is_ai = log_odds.new_tensor([examples[owner].is_ai for owner in owners])
-            shares = log_odds.new_tensor([len(window.token_ids) / tokens[window.owner] for window in batch])
             own = torch.nn.functional.binary_cross_entropy_with_logits(log_odds, is_ai, shares, reduction="none")
             (own @ own.new_tensor([examples[owner].weight for owner in owners])).backward()
-            losses.index_add_(0, torch.tensor(owners, device=device), own.detach())
+            losses.index_add_(0, torch.tensor(owners, device=losses.device), own.detach())
         return losses.tolist()
+
+    @torch.no_grad()
+    def log_odds(self, texts: Sequence[str]) -> list[float]:
+        scores = torch.zeros(len(texts), device=self._signs.device)
+        for log_odds, owners, shares in self._by_window(texts):
+            scores.index_add_(0, torch.tensor(owners, device=scores.device), log_odds * shares)
+        return scores.tolist()
+
+    def _by_window(self, texts: Sequence[str]) -> Iterator[tuple[torch.Tensor, list[int], torch.Tensor]]:
+        """For each batch of windows: their log-odds, the indexes of their texts, and their shares of those texts."""
+        classifier = self.model.get_base_model()
+        windows = encoder_windows(self._tokenizer, texts, window_tokens(classifier, self._tokenizer))
+        tokens = Counter(window.owner for window in windows for _ in window.token_ids)
+        for batch, inputs in batches(windows, classifier):
+            with torch.autocast(self._signs.device.type, torch.bfloat16, enabled=self._in_bfloat16):
+                log_odds = (classifier(**inputs).logits.float() * self._signs).sum(1)
+            shares = log_odds.new_tensor([len(window.token_ids) / tokens[window.owner] for window in batch])
+            yield log_odds, [window.owner for window in batch], shares
 
 
 def save_detector(

@@ -46,6 +46,9 @@ class Tuner(Protocol):
     async def update(self, batches: Sequence[Batch]) -> tuple[LearnerState, list[float]]:
         """Fine-tunes a detector. Returns its new state, and each example's loss from before its update."""
 
+    async def log_odds(self, texts: Sequence[str]) -> list[float]:
+        """The detector's scores, as it stands."""
+
 
 class RunningScorer(Scorer, Protocol):
     """One spec's scorer. It is kept busy by `concurrency` requests of `request_size` pairs."""

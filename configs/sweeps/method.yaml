@@ -11,11 +11,11 @@ base:
   validation: {sources: 32}
 arms:
   faithful:
-  faithful, KL 0.1:
-    trainer: {kl_beta: 0.1}
   original:
     reward: {mode: composite, semantic_weight: 1, quality_weight: 0.5, normalize_terms: false, fairness_mode: global_gap}
     trainer: {kl_beta: 0}
   refined:
     reward: {mode: composite, semantic_weight: 1, quality_weight: 0.5}
+  faithful, KL 0.1:
+    trainer: {kl_beta: 0.1}
 seeds: [0, 1]

@@ -81,6 +81,9 @@ class EvaluationConfig(Section):
 
 
 class HardenConfig(Section):
+    rounds: Annotated[int, Field(ge=1, le=20)] | None = None
+    """[Rounds](repair.md#rounds) of attack and repair. `--rounds` sets this. Null is one, whose result is attacked only
+    with `--test`"""
     epochs: Annotated[int, Field(ge=1, le=100)] | None = None
     """Passes over the training rows. Null takes enough to see 5,000 rows, and at most 4"""
     batch_size: PositiveInt = 16
@@ -91,10 +94,27 @@ class HardenConfig(Section):
     """How many AI texts each policy rewrites for a [repair](repair.md)"""
     rewrite_weight: PositiveFloat = 2.0
     """The weight of a rewrite in the loss, where an original AI text has 1"""
+    miss_weight: Annotated[float, Field(ge=1)] = 2.0
+    """Multiplies the weight of a human text that was flagged, and of a rewrite that got past and its source"""
+    weighted_by: Annotated[list[Literal["group", "domain", "length"]], OneOrMore, Field(min_length=1)] = [
+        "group",
+        "domain",
+        "length",
+    ]
+    """The columns whose slices of human text are weighted by their loss"""
     max_group_weight: Annotated[float, Field(ge=1)] = 4.0
-    """The most that a writer group with a high loss is weighted up. With 1, all groups count alike"""
+    """The most that a slice with a high loss is weighted up. With 1, all count alike"""
     mistyped_rows: Annotated[float, Field(ge=0, le=1)] = 0.2
     """The share of the rows, of both labels, that get typos in each epoch"""
+    edited_rows: Annotated[float, Field(ge=0, le=1)] = 0.2
+    """The share of the rows, of both labels, that get one of an audit's edits in each epoch"""
+    normalise: bool = True
+    """Trains on the output of [the normaliser](repair.md#the-normaliser), and puts that in the tokenizer"""
+    validation_domain: str | None = "auto"
+    """The domain that is not trained on, and chooses the checkpoint. `auto` takes the smallest that
+    [can be spared](repair.md#the-data). With null, the last checkpoint is kept"""
+    allowance_tunings: Annotated[int, Field(ge=0, le=2)] = 2
+    """Short fine-tunings that estimate [the allowance](repair.md#the-allowance) for other kinds of writing"""
     held_out_documents: NonNegativeInt = 59
     """The fewest human documents that set the thresholds, of each domain and writer group that can spare them. A
     [safe threshold](audit.md#the-safe-threshold) for 5% takes 59"""
@@ -108,9 +128,10 @@ class HardenConfig(Section):
     typo_share: Share = 0.1
     """The share of the words of four letters or more that the typo attack misspells"""
     attacked_texts: PositiveInt = 200
-    """How many AI texts of `--test` each attack rewrites"""
+    """How many of the tested AI texts each attack rewrites"""
     fresh_attack: bool = True
-    """With `--test`: runs two adaptive attacks on the repaired detector, a retrained policy and best-of-n"""
+    """With `--test`: runs two adaptive attacks on the repaired detector, a retrained policy and best-of-n. With
+    `--rounds` alone, only the policy"""
     best_of: Annotated[int, Field(ge=2, le=1024)] = 16
     """Samples for each text in the adaptive best-of-n attack"""
 

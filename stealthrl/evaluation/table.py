@@ -150,7 +150,7 @@ class TextsBuilder:
         self._documents[row] = self._document_codes.setdefault(document, len(self._document_codes))
         self._seen_columns.update(columns)
         for name, codes in self._codes.items():
-            value = _length(text) if name == "length" and text is not None else cell_text(columns.get(name))
+            value = length_band(text) if name == "length" and text is not None else cell_text(columns.get(name))
             self._coded[name][row] = codes.setdefault(value.lower() if value and name == "group" else value, len(codes))
 
     def build(self) -> Texts:
@@ -164,7 +164,7 @@ class TextsBuilder:
         return Texts(self._ids, ranks[np.array(self._documents)], is_ai, in_data, columns)
 
 
-def _length(text: str) -> str:
+def length_band(text: str) -> str:
     tokens = count_tokens(text)
     return next((name for limit, name in _LENGTHS if tokens < limit), "500 tokens or more")
 

@@ -34,6 +34,7 @@ class Design:
     left_out: Mapping[str, str] = field(default_factory=dict)  # The value that a control never saw, by column.
     by: Sequence[str] = ()
     attackers: Mapping[str, Attacker] = field(default_factory=dict)  # The trained policies, by method.
+    rounds: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By role, in order: the policies aimed at it.
 
 
 @dataclass(frozen=True)
@@ -61,17 +62,17 @@ class Comparison:
         if caught := self._change("tpr"):
             yield f"The share of original AI text that is caught goes {caught}."
         else:
-            yield f"No rate before and after can be given. {self._figures('tpr')[AFTER].reason}"
+            yield f"No rate before and after can be given. {self.figures('tpr')[AFTER].reason}"
         if flagged := self._change("achieved_fpr"):
             yield f"The share of human text that is wrongly flagged goes {flagged}."
         for method in self.design.old_policies:
             if evaded := self._change("faithful_evasion", method):
                 yield f"Faithful evasion by {method} goes {evaded}."
-            control = self._figures("faithful_evasion", method).get(NO_REWRITES)
+            control = self.figures("faithful_evasion", method).get(NO_REWRITES)
             if control and control.value is not None:
                 yield f"The same fine-tuning without rewrites leaves it at {with_range(control)}."
         if attack := self.adaptive_attack():
-            faithful, strict = (self._figures(key, attack)[AFTER] for key in JUDGED_EVASIONS)
+            faithful, strict = (self.figures(key, attack)[AFTER] for key in JUDGED_EVASIONS)
             yield (
                 f"The stronger adaptive attack on the repaired detector, {attack}, reaches {with_range(faithful)}, "
                 f"and {with_range(strict)} by the strict measure."
@@ -89,7 +90,7 @@ class Comparison:
 
     def adaptive_attack(self) -> str | None:
         """The name of the strongest adaptive attack that was measured."""
-        rates = {name: self._figures("faithful_evasion", name)[AFTER].value for name in self.design.adaptive_attacks}
+        rates = {name: self.figures("faithful_evasion", name)[AFTER].value for name in self.design.adaptive_attacks}
         known = {name: rate for name, rate in rates.items() if rate is not None}
         return max(known, key=known.__getitem__, default=None)
 
@@ -106,16 +107,16 @@ class Comparison:
 
     def _lines(self) -> Iterator[Line]:
         # Programs find a line of results.json by its title, so this one keeps its old word for "original".
-        yield Line("Untouched AI text caught", "caught", self._figures("tpr"), warns_by_chance=True)
+        yield Line("Untouched AI text caught", "caught", self.figures("tpr"), warns_by_chance=True)
         if any(method.name == TYPOS for method in self.analysis.table.methods):
-            yield Line("AI text with typing errors caught", "caught", self._figures("tpr", TYPOS))
+            yield Line("AI text with typing errors caught", "caught", self.figures("tpr", TYPOS))
         for method in (*self.design.old_policies, *self.design.adaptive_attacks):
-            yield Line(f"Rewrites by {method} caught", "caught", self._figures("tpr", method))
+            yield Line(f"Rewrites by {method} caught", "caught", self.figures("tpr", method))
             for key, verdict in JUDGED_EVASIONS.items():
-                yield Line(f"{verdict.capitalize()} evasion by {method}", "evaded", self._figures(key, method))
+                yield Line(f"{verdict.capitalize()} evasion by {method}", "evaded", self.figures(key, method))
 
-        yield Line("Human text wrongly flagged", "flagged", self._figures("achieved_fpr"), warns_by_chance=True)
-        yield Line("ESL minus native, wrongly flagged", "gap", self._figures("fpr_gap"))
+        yield Line("Human text wrongly flagged", "flagged", self.figures("achieved_fpr"), warns_by_chance=True)
+        yield Line("ESL minus native, wrongly flagged", "gap", self.figures("fpr_gap"))
         for column in dict.fromkeys(["group", *WRITER_COLUMNS, *(name.strip().lower() for name in self.design.by)]):
             if column not in self.design.left_out:
                 yield from self._slices(column, "flagged")
@@ -139,12 +140,12 @@ class Comparison:
             figures = {role: by_name[name][key][GIVEN] for role, name in self.design.detectors.items()}
             yield Line(f"{title}, {column} {value}", kind, figures, warns_by_chance=column == "group")
 
-    def _figures(self, key: str, method: str = ORIGINAL) -> dict[str, Estimate]:
+    def figures(self, key: str, method: str = ORIGINAL) -> dict[str, Estimate]:
         names = self.design.detectors
         return {role: self.analysis.result(method, name)[key][GIVEN] for role, name in names.items()}
 
     def _change(self, key: str, method: str = ORIGINAL) -> str | None:
-        before, after = (self._figures(key, method)[role] for role in (BEFORE, AFTER))
+        before, after = (self.figures(key, method)[role] for role in (BEFORE, AFTER))
         if before.value is None or after.value is None:
             return None
         return f"from {with_range(before)} to {with_range(after)}"

@@ -25,11 +25,11 @@ from stealthrl.hardening.comparison import (
 from stealthrl.hardening.outputs import Provenance, reported, write_card, write_report
 from stealthrl.hardening.pipeline import RepairPipeline
 from stealthrl.hardening.plan import (
-    OWN_POLICY,
     RepairData,
     RepairPlan,
     choose_left_out,
     evaluation_config,
+    policy_of_round,
     without,
 )
 from stealthrl.hardening.self_test import failures
@@ -51,7 +51,7 @@ _NO_TEST = (
 
 
 class RepairEvaluation:
-    """Tests a repair on the test files. Without any, it only scores the held-out rows, with and without typing errors.
+    """Tests a repair on the test files. Without any it takes the held-out rows, and attacks them only with --rounds.
 
     It is set up before the repair starts, so that a mistake in its files or settings costs no work.
     """
@@ -67,11 +67,12 @@ class RepairEvaluation:
             self._inputs = inputs_of(tested, by, ("--data", rows.calibration))
         self._notes = [*data.notes, *self._inputs.notes]
         self._best_of_name = f"best-of-{config.harden.best_of}"
-        ours = {TYPOS, ADAPTIVE_POLICY, self._best_of_name, OWN_POLICY, *self._runs}
+        own_policies = map(policy_of_round, range(1, (config.harden.rounds or 1) + 1))
+        ours = {TYPOS, ADAPTIVE_POLICY, self._best_of_name, *own_policies, *self._runs}
         if taken := ours & set(self._inputs.rewrites):
             raise UserError(f"'{min(taken)}' is a method of the repair's own, and of rewrites in --test. Rename those.")
 
-        sources = self._inputs.sources if data.tested else {}
+        sources = self._inputs.sources if data.tested or config.harden.rounds else {}
         drawn = sorted(sources, key=lambda row: derive_seed(sources[row].text))[: config.harden.attacked_texts]
         self.attacked = {row: sources[row] for row in drawn}
         self._has_controls = bool(data.tested) and config.harden.controls
@@ -79,13 +80,17 @@ class RepairEvaluation:
         if not data.tested:
             self._notes.append(_NO_TEST)
 
-    def run(self, pipeline: RepairPipeline, repaired: DetectorConfig, made: Provenance) -> Comparison:
-        detectors, output = {BEFORE: pipeline.detector, AFTER: repaired}, pipeline.output
+    def run(self, pipeline: RepairPipeline, made: Provenance) -> Comparison:
+        repaired, output = pipeline.detectors[AFTER], pipeline.output
+        detectors = {
+            BEFORE: pipeline.detectors[BEFORE],
+            AFTER: repaired,
+        } | pipeline.detectors  # The compared two first.
         backend, sources = pipeline.cache, list(self.attacked.values())
         rewrites = self._original_and_mistyped(pipeline.config.seed) | self._inputs.rewrites
         rewrites |= self._by_row(rewrite_once(backend, pipeline.policies, sources)) if sources else {}
-        folders = {method: folder for method, (_, folder) in self._runs.items()}
-        folders = folders or {OWN_POLICY: RunFolder(output.folder / OWN_POLICY)}
+        folders = {name: RunFolder(output.folder / name) for name in pipeline.policies}
+        folders |= {method: folder for method, (_, folder) in self._runs.items()}
 
         def report(*notes: str) -> Comparison:
             attackers = {name: Attacker.of(folder) for name, folder in folders.items()}
@@ -101,16 +106,18 @@ class RepairEvaluation:
 
         for role, rows in self._controls(made.training):
             report_so_far()
-            detectors[role] = pipeline.fine_tune(role, rows, f"tuning/{role}/detector")
+            detectors[role] = pipeline.fine_tune(role, rows)
         if sources and self._settings.fresh_attack:
             report_so_far()
             adaptive = pipeline.train_policy(repaired, ADAPTIVE_POLICY)
             rewrites |= self._by_row(rewrite_once(backend, {ADAPTIVE_POLICY: adaptive}, sources))
             folders[ADAPTIVE_POLICY] = RunFolder(output.folder / ADAPTIVE_POLICY)
+        if sources and self._settings.fresh_attack and self._held_out:
             name, threshold = self._best_of_name, recommended_score(made.thresholds)
             report_so_far(f"The other adaptive attack, {name}, is not measured yet, and may be stronger.")
             say(f"Attacking {repaired.name} with {name}.", "bold")
-            best_of = BestOf(name, Policy(pipeline.config, None), self._settings.best_of, [repaired], threshold)
+            untrained = Policy(pipeline.config.updated({"rollout.draws": 1}), None)  # Its samples are the draws.
+            best_of = BestOf(name, untrained, self._settings.best_of, [repaired], threshold)
             config = evaluation_config(pipeline.config, [repaired])
             rewrites |= self._by_row({name: best_of.attack(backend, config, sources)})
         return report()
@@ -174,6 +181,8 @@ class RepairEvaluation:
         if held_out := self._held_out:
             originals = measure(pipeline.cache, config, held_out, {ORIGINAL: held_out.original})
             failed += failures(analysis(held_out, originals, []), _HELD_OUT)
-        design = Design(names, old, adaptive, self._left_out if UNSEEN in names else {}, self._by, attackers)
+        by_round = pipeline.attackers | {AFTER: [ADAPTIVE_POLICY] if ADAPTIVE_POLICY in rewrites else []}
+        left_out = self._left_out if UNSEEN in names else {}
+        design = Design(names, old, adaptive, left_out, self._by, attackers, by_round if self.attacked else {})
         write_report(pipeline.output.folder, comparison := Comparison(main, design, failed))
         return comparison

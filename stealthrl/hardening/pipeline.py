@@ -1,29 +1,27 @@
 """The stages of a repair: attack, rewrite, fine-tune and set thresholds. Each keeps its work and skips what is done."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 from stealthrl.attacks.by_model import screened
+from stealthrl.bootstrap import threshold_at
 from stealthrl.cache import CachedBackend
 from stealthrl.config import DetectorConfig
-from stealthrl.hardening.comparison import AFTER
+from stealthrl.data.cells import is_original
+from stealthrl.hardening.allowance import Allowance, allowance_in_words, domains_to_leave_out
+from stealthrl.hardening.comparison import AFTER, BEFORE, MAIN_TARGET
 from stealthrl.hardening.outputs import Provenance, write_card, write_rows
-from stealthrl.hardening.plan import OWN_POLICY, RepairData, RepairPlan, attack_config
-from stealthrl.hardening.splits import RepairRows
-from stealthrl.hardening.thresholds import scored, thresholds_of, write_thresholds
-from stealthrl.hardening.tuning import (
-    TRAINING_FILE,
-    FineTuneSchedule,
-    Step,
-    TuningFolder,
-    has_normaliser,
-    is_tuned,
-    label_weights,
-    learnt_rewrites,
-)
-from stealthrl.messages import say, warn
+from stealthrl.hardening.plan import RepairData, RepairPlan, attack_config, policy_of_round
+from stealthrl.hardening.splits import RepairRows, domain_of, is_human
+from stealthrl.hardening.stored import TRAINING_FILE, TuningFolder, is_tuned, learnt_rewrites
+from stealthrl.hardening.thresholds import scored, scores_of, thresholds_of, write_thresholds
+from stealthrl.hardening.tuning import ROWS_TO_SEE, FineTuneSchedule, epochs_for
+from stealthrl.hardening.weights import Misses, Step, label_weights
+from stealthrl.hashing import shuffled
+from stealthrl.messages import printable, say, warn
 from stealthrl.models.hub import CARD_FILE, FINGERPRINTS_FILE, ModelRef, pin
 from stealthrl.models.loading import load_tokenizer
 from stealthrl.models.normaliser import normalises
@@ -43,38 +41,52 @@ class RepairPipeline:
     def __init__(
         self, plan: RepairPlan, data: RepairData, rows: RepairRows, cache: CachedBackend, output: Output
     ) -> None:
-        self.detector, self.cache, self.output = plan.detector, cache, output
+        self.cache, self.output = cache, output
         self.config = plan.config  # It gains each new detector's revision.
-        self.policies = dict(plan.policies)
+        self.policies = dict(plan.policies)  # It gains each round's.
+        self.detectors = {BEFORE: plan.detector}  # By role, in the order of the rounds.
+        self.attackers: dict[str, list[str]] = {}  # By a detector's role, the policies that found its weaknesses.
         self._data, self._rows, self._spec = data, rows, plan.spec
+        self._allowance, self._misses = Allowance(), Misses()
+        self._thresholds: dict[str, Row] = {}
 
-    def repair(self) -> tuple[DetectorConfig, Provenance]:
+    def repair(self) -> Provenance:
         """Writes the repaired detector with its thresholds and model card."""
-        folder, rows, settings = self.output.folder, self._rows, self.config.harden
-        has_learnt = is_tuned(folder)
-        self.policies = self.policies or {OWN_POLICY: self.train_policy(self.detector, OWN_POLICY, has_learnt)}
-        rewrites = self._faithful_rewrites(rows.sources[: settings.rewritten_texts])
-        if not rewrites:
-            warn("No rewrite keeps its meaning, so the detector learns from --data alone.")
-        training = [*rows.training, *rewrites]
-        if not has_learnt:
-            write_rows(folder / TRAINING_FILE, training, weight=label_weights(training, settings))
-        repaired = self.fine_tune(AFTER, training, "detector")
-        write_rows(folder / "held_back.jsonl", rows.held_out)
+        folder, training, rounds = self.output.folder, list(self._rows.training), self.config.harden.rounds or 1
+        self._estimate_allowance()
+        for number in range(1, rounds + 1):
+            if rounds > 1:
+                say(f"Round {number} of {rounds}.", "bold cyan")
+            role = AFTER if number == rounds else f"round-{number}"
+            training += self._attack(number, is_in_use=is_tuned(folder, role))
+            self._find_misses(training)
+            if role == AFTER and not is_tuned(folder):
+                weights = label_weights(training, self.config.harden, self._misses.among(training))
+                write_rows(folder / TRAINING_FILE, training, self._data.by, weight=weights)
+            self.detectors[role] = self.fine_tune(role, training)
+        write_rows(folder / "held_back.jsonl", self._rows.held_out, self._data.by)
 
         say(f"The repaired detector is in {self.output.subfolder('detector').name}.", "bold")
-        write_thresholds(folder / "detector", thresholds := self.thresholds(repaired))
+        write_thresholds(folder / "detector", thresholds := self.thresholds(self.detectors[AFTER]))
+        say(allowance_in_words(thresholds))
         if not (is_normalised := normalises(load_tokenizer(ModelRef(str(folder / "detector"))))):
             warn("Its tokenizer has no normaliser, so invisible and look-alike characters can still get past it.")
-        files = self._data.data_files, self._data.test_files
-        made = Provenance(self._spec.models[0], *files, training, thresholds, self.config, is_normalised)
+        files, base = (self._data.data_files, self._data.test_files), self._spec.models[0]
+        made = Provenance(base, *files, training, thresholds, self.config, is_normalised, self._rows.validation_domain)
         if not (folder / "detector" / CARD_FILE).exists():
             write_card(folder / "detector", made)
-        return repaired, made
+        return made
 
     def thresholds(self, detector: DetectorConfig) -> Row:
-        humans = scored(self.cache, self.config, detector, self._rows.calibration)
-        return thresholds_of(detector, humans, self.config, self._data.by)
+        """Those of the held-out rows. A detector that has learnt from the data also gets the allowance."""
+        if detector.name not in self._thresholds:
+            humans = scored(self.cache, self.config, detector, self._rows.calibration)
+            found = thresholds_of(detector, humans, self.config, self._data.by)
+            if detector != self.detectors[BEFORE] and self._allowance.domains:
+                held_out = scored(self.cache, self.config, detector, self._rows.held_out)
+                found = self._allowance.added_to(found, detector, held_out)
+            self._thresholds[detector.name] = found
+        return self._thresholds[detector.name]
 
     def train_policy(self, against: DetectorConfig, folder_name: str, is_in_use: bool = False) -> Policy:
         """Trains a policy against a detector. With `is_in_use`, a saved one is kept even if it has steps left.
@@ -103,18 +115,23 @@ class RepairPipeline:
                 return self.train_policy(against, folder_name)
         return Policy(config, folder.read_policy())
 
-    def fine_tune(self, role: str, rows: Sequence[Record], folder_name: str) -> DetectorConfig:
-        """Fine-tunes the detector on these rows, and returns the new one."""
-        base, output, backend = self._spec.models[0], self.output.subfolder(folder_name), self.cache.backend
-        signs, stage = ai_signs(self._spec.name, base, self._spec.ai_label), tuning_stage(self.config, base)
-        folder = TuningFolder(self.output.folder / "tuning" / role, has_normaliser(self.output.folder))
-        schedule = FineTuneSchedule(rows, self.config, folder.normalises)
-        state, done = folder.open(base, signs, rows, self.config)
+    def fine_tune(self, role: str, rows: Sequence[Record], is_short: bool = False) -> DetectorConfig:
+        """Fine-tunes the old detector on these rows, and returns the new one. A short one sees about half as many."""
+        base, backend, config = self._spec.models[0], self.cache.backend, self.config
+        output = self.output.subfolder("detector" if role == AFTER else f"tuning/{role}/detector")
+        if is_short:
+            config = config.updated({"harden.epochs": math.ceil((config.harden.epochs or epochs_for(rows)) / 2)})
+            rows = shuffled(rows)[: ROWS_TO_SEE // 2]
+            schedule = FineTuneSchedule(rows, config)
+        else:
+            schedule = FineTuneSchedule(rows, config, self._misses.among(rows), self._rows.validation)
+        signs, stage = ai_signs(self._spec.name, base, self._spec.ai_label), tuning_stage(config, base)
+        folder = TuningFolder(self.output.folder / "tuning" / role)
+        state, done = folder.open(base, signs, rows, config)
         started_at = time.monotonic()
 
         def record(latest: LearnerState, step: Step) -> None:
-            nonlocal state
-            folder.record(state := latest, step)
+            folder.record(latest, step)
             output.try_to_publish()
             step_s = (time.monotonic() - started_at) / (step["step"] - len(done))
             left = timedelta(seconds=round(step_s * (schedule.steps - step["step"])))
@@ -128,22 +145,66 @@ class RepairPipeline:
             after = f", after step {len(done)}" if done else ""
             say(f"Fine-tuning {output.name} on {len(rows):,} texts{after}.", "bold")
             backend.run(learn())
-        if state and (is_unfinished or not (output.folder / "config.json").exists()):
-            backend.save_detector(stage, signs, state.adapter, schedule.normaliser, output.folder)
+            if best := folder.best_step():
+                unseen = printable(str(self._rows.validation_domain))
+                say(f"Keeping step {best['step']}, with an AUROC of {best['validation_auroc']:.3f} on {unseen}.")
+        if is_unfinished or not (output.folder / "config.json").exists():
+            backend.save_detector(stage, signs, folder.chosen_adapter(), schedule.normaliser, output.folder)
         if not (output.folder / FINGERPRINTS_FILE).exists():
             write_fingerprints(output.folder, rows, base)
             output.try_to_publish()
         self.config = pin(self.config, [ModelRef(str(output.folder))])
         local_copy = None if output.name == str(output.folder) else str(output.folder)
-        return DetectorConfig(name=f"hf:{output.name}", model=local_copy, min_words=self.detector.min_words)
+        return DetectorConfig(name=f"hf:{output.name}", model=local_copy, min_words=self.detectors[BEFORE].min_words)
 
-    def _faithful_rewrites(self, sources: Sequence[Record]) -> list[Record]:
-        made = self.cache.rewrite([(policy, 1) for policy in self.policies.values()], sources)
+    def _estimate_allowance(self) -> None:
+        """Each short fine-tuning also shows which human texts a detector accuses if it has not seen their kind."""
+        if inherited := Allowance.inherited(self._spec.models[0]):
+            self._allowance = inherited
+            return
+        humans = list(filter(is_human, [*self._rows.training, *self._rows.held_out]))
+        for number, domains in enumerate(domains_to_leave_out(self._rows, self.config.harden.allowance_tunings), 1):
+            say(f"Leaving out {printable(', '.join(sorted(domains)))}, to see how a new kind of writing fares.", "bold")
+            rest = self._rows.without(domains)
+            detector = self.fine_tune(f"allowance-{number}", rest.training, is_short=True)
+            seen = scored(self.cache, self.config, detector, rest.held_out)
+            unseen = scored(self.cache, self.config, detector, [row for row in humans if domain_of(row) in domains])
+            self._allowance |= Allowance.measured(seen, unseen)
+            threshold = threshold_at([score for row, score in seen if row.label == "human"], float(MAIN_TARGET))
+            self._misses.accused |= {row.text for row, score in unseen if score > threshold}
+
+    def _attack(self, number: int, is_in_use: bool) -> list[Record]:
+        """A round's rewrites, by a policy that is trained against the latest detector unless the user gave some."""
+        role, policies = [*self.detectors][-1], self.policies
+        if number > 1 or not policies:
+            name = policy_of_round(number)
+            policies = {name: self.train_policy(self.detectors[role], name, is_in_use)}
+        self.attackers[role], self.policies = list(policies), self.policies | policies
+        sources = self._rows.to_rewrite(self.config.harden.rewritten_texts, number)
+        if not (rewrites := self._faithful_rewrites(policies, sources)):
+            warn("No rewrite keeps its meaning, so the detector learns nothing from this attack.")
+        return rewrites
+
+    def _find_misses(self, training: Sequence[Record]) -> None:
+        """Notes the human texts that the latest detector flags, and the rewrites that it does not."""
+        if self.config.harden.miss_weight == 1:
+            return
+        detector = [*self.detectors.values()][-1]
+        threshold = self.thresholds(detector)["overall"][MAIN_TARGET]["score"]
+        rows = [row for row in training if row.label == "human" or not is_original(row)]
+        for row, score in scores_of(self.cache, self.config, detector, rows):
+            if row.label == "human" and score > threshold:
+                self._misses.accused.add(row.text)
+            elif row.label == "ai" and score <= threshold:
+                self._misses.evaded.add(row.text)
+
+    def _faithful_rewrites(self, policies: Mapping[str, Policy], sources: Sequence[Record]) -> list[Record]:
+        made = self.cache.rewrite([(policy, 1) for policy in policies.values()], sources)
         rewrites: dict[Pair, Record] = {}
-        for name, by_source in zip(self.policies, made, strict=True):
+        for name, by_source in zip(policies, made, strict=True):
             for source, (one,) in zip(sources, by_source, strict=True):
                 if one["finish_reason"] == "stop" and (text := one["text"]) != source.text:
-                    columns = {**source.columns, "method": name}
+                    columns = {**source.columns, "method": name, "source": source.text}
                     rewrites[Pair(source.text, text)] = replace(source, text=text, columns=columns)
         # A choice that the detector has learnt from stands, though another release may screen otherwise.
         learnt = learnt_rewrites(self.output.folder)

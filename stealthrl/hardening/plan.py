@@ -1,19 +1,28 @@
 """A repair's detector, config, policies and data, and the rows that a control leaves out. No model is loaded yet."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stealthrl.config import TARGETS, Config, DetectorConfig, DetectorLike, HardenConfig, load_config, named_detectors
-from stealthrl.config.loading import flattened, sets_a_policy
-from stealthrl.config.yaml_text import parse_yaml
+from stealthrl.config import (
+    TARGETS,
+    Config,
+    DataConfig,
+    DetectorConfig,
+    DetectorLike,
+    HardenConfig,
+    load_config,
+    named_detectors,
+)
+from stealthrl.config.loading import sets_a_policy
 from stealthrl.data.cells import NEEDS_LABEL, cell_text
 from stealthrl.data.reader import Source, read_data
 from stealthrl.data.settings import name_unused_keys
 from stealthrl.errors import UserError, suggest
 from stealthrl.evaluation.plan import Runs, check_judge, runs_by_method
-from stealthrl.hardening.splits import RepairRows, apart_from, split_rows
+from stealthrl.hardening.splits import RepairRows, apart_from, domain_of, repair_rows
+from stealthrl.hardening.stored import resumed_settings
 from stealthrl.hardening.tuning import epochs_for
 from stealthrl.messages import counted
 from stealthrl.models.hub import with_folders_unpinned
@@ -25,7 +34,6 @@ from stealthrl.text import count_words
 from stealthrl.training.run_folder import RunFolder, load_policy
 
 ATTACKER_PRESET = "cpu"
-OWN_POLICY = "policy"  # The method and the folder of the policy that a repair trains if it is given none.
 
 _MOST_LEFT_OUT = 0.25  # Of the training rows. A control that lost more would be weaker just for want of data.
 
@@ -61,16 +69,19 @@ class RepairPlan:
         (self.detector,) = named_detectors([detector], [*trained_against, *self.config.detectors])
         if not runs and self.spec.kind == "classifier":
             self.config = _own_attackers_config(config, overrides, folder)
-        if folder and self.spec.kind == "classifier" and _was_split_by_share_alone(folder):
-            self.config = self.config.updated({"harden.held_out_documents": 0})
+        if folder and self.spec.kind == "classifier":
+            self.config = self.config.updated({"harden": resumed_settings(folder, self.config.harden)})
 
     @property
     def spec(self) -> ScorerSpec:
         return detector_spec(self.detector, evaluation_config(self.config, [self.detector]))
 
-    def read_data(self, data: Sequence[Source], test: Sequence[Source], by: Sequence[str]) -> RepairData:
-        name_unused_keys([*data, *test], self.config.data)
+    def read_data(
+        self, data: Sequence[Source], human: Sequence[Source], test: Sequence[Source], by: Sequence[str]
+    ) -> RepairData:
+        name_unused_keys([*data, *human, *test], self.config.data)
         given, tested = (read_data(sources, self.config.data) for sources in (data, test))
+        given += _human_rows(human, self.config.data)
         min_words = self.detector.min_words
         rows, notes = usable_rows(given, min_words), []
         if left_out := len(given) - len(rows):
@@ -82,11 +93,11 @@ class RepairPlan:
             if shared > len(kept):
                 raise UserError(f"{overlap}. A repair must be tested on other texts than it learns from.")
             notes.append(f"{overlap}, and are left out.")
-        return RepairData(kept, tested, notes, list(map(str, data)), list(map(str, test)), by)
+        return RepairData(kept, tested, notes, list(map(str, [*data, *human])), list(map(str, test)), by)
 
     def split(self, data: RepairData) -> RepairRows:
         """Holds out some documents, and fixes the epochs by the rest, so that the controls get as many."""
-        rows = split_rows(data.rows, self.config.calibration.max_rows, self.config.harden.held_out_documents)
+        rows = repair_rows(data.rows, self.config)
         self.config = self.config.updated({"harden.epochs": self.config.harden.epochs or epochs_for(rows.training)})
         return rows
 
@@ -95,10 +106,11 @@ class RepairPlan:
         if self.spec.kind != "classifier":
             return scoring_stages(scoring, [self.spec])
         screen, *measuring = meaning_scorers(scoring)
-        sources = [*trained_on[: config.harden.rewritten_texts], *attacked]
-        stages = scoring_stages(scoring, [self.spec, screen, *(measuring if has_test else ())])
+        rounds, is_attacked = config.harden.rounds or 1, has_test or bool(config.harden.rounds)
+        sources = [*trained_on[: rounds * config.harden.rewritten_texts], *attacked]
+        stages = scoring_stages(scoring, [self.spec, screen, *(measuring if is_attacked else ())])
         stages += [rewriting_stage(policy.config, sources) for policy in self.policies.values()]
-        if not self.policies or (has_test and config.harden.fresh_attack):
+        if not self.policies or rounds > 1 or (is_attacked and config.harden.fresh_attack):
             stages.append(training_stage(attack_config(config, self.detector), [*trained_on, *attacked]))
         return [*stages, tuning_stage(config, self.spec.models[0])]
 
@@ -114,7 +126,7 @@ class RepairPlan:
 
 def _own_attackers_config(config: str | None, overrides: Sequence[str], folder: Path | None) -> Config:
     """The config of a repair that trains its own policy. The default preset is too short to find a weakness."""
-    if folder and (begun := RunFolder(folder / OWN_POLICY)).config.exists():
+    if folder and (begun := RunFolder(folder / policy_of_round(1))).config.exists():
         base = with_folders_unpinned(begun.read_config())
     elif sets_a_policy(config):
         return load_config(config, overrides)
@@ -123,11 +135,18 @@ def _own_attackers_config(config: str | None, overrides: Sequence[str], folder: 
     return load_config(config, overrides, base=base.model_dump())
 
 
-def _was_split_by_share_alone(repair: Path) -> bool:
-    """Whether a begun repair has no `harden.held_out_documents`, as none of version 0.1.0 has. It keeps its split."""
-    file = repair / "config.yaml"
-    stored = parse_yaml(file.read_text("utf-8"), str(file)) if file.exists() else None
-    return isinstance(stored, dict) and dict(flattened(stored)).get("harden.held_out_documents", "0") == "0"
+def policy_of_round(number: int) -> str:
+    """The method and the folder of the policy that a repair trains in that round."""
+    return "policy" if number == 1 else f"policy-{number}"
+
+
+def _human_rows(sources: Sequence[Source], settings: DataConfig) -> Iterator[Record]:
+    """The rows of --human. Those without a domain take their file's name, so that the threshold must hold for them."""
+    for source in sources:
+        for row in read_data([source], settings.updated({"label": "human"})):
+            if row.label != "human":
+                raise UserError(f"{row.origin} is labelled {row.label}. A file with AI texts goes after --data.")
+            yield replace(row, columns={**row.columns, "domain": domain_of(row) or Path(str(source)).stem})
 
 
 def evaluation_config(config: Config, detectors: Sequence[DetectorConfig]) -> Config:

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, normalizers
 
 from stealthrl.cache import CachedBackend
 from stealthrl.config import Config, DetectorConfig
-from stealthrl.data.cells import ORIGINAL, is_original
+from stealthrl.data.cells import ORIGINAL
 from stealthrl.evaluation.inputs import Inputs
 from stealthrl.evaluation.pipeline import measure
 from stealthrl.evaluation.table import Table
@@ -16,8 +16,8 @@ from stealthrl.files import write_atomically
 from stealthrl.hardening.comparison import MAIN_TARGET
 from stealthrl.hardening.outputs import write_rows
 from stealthrl.hardening.plan import RepairData
+from stealthrl.hardening.splits import RepairRows
 from stealthrl.hardening.thresholds import Scored, at_recommended, scored, thresholds_of, write_thresholds
-from stealthrl.hashing import shuffled
 from stealthrl.messages import counted, say, warn
 from stealthrl.models.normaliser import normaliser_for
 from stealthrl.pages import render
@@ -45,10 +45,10 @@ def recalibrate(
             thresholds["recommended"][target] = max(own, wrapped.get(target, own), key=lambda each: each["score"])
     write_thresholds(folder, thresholds)
     _write_wrapper(folder, normaliser)
-    ai_rows = shuffled(row for row in data.rows if row.label == "ai" and is_original(row))
+    ai_rows = RepairRows(data.rows, []).sources
     of_ai = scored(cache, config, detector, ai_rows[: config.calibration.max_rows])
     _say_what_it_catches(of_ai, thresholds)
-    _write_mined(folder, as_written, of_ai, thresholds["overall"][MAIN_TARGET]["score"])
+    _write_mined(folder, as_written, of_ai, thresholds["overall"][MAIN_TARGET]["score"], data.by)
     return thresholds
 
 
@@ -87,9 +87,9 @@ def _write_wrapper(folder: Path, normaliser: normalizers.Normalizer) -> None:
     write_atomically(folder / WRAPPER_FILE, f"{render(f'hardening/{WRAPPER_FILE}.jinja')}\n".encode())
 
 
-def _write_mined(folder: Path, humans: Scored, of_ai: Scored, threshold: float) -> None:
+def _write_mined(folder: Path, humans: Scored, of_ai: Scored, threshold: float, by: Sequence[str]) -> None:
     """The human texts that it flags and the AI texts that it misses, the furthest from the threshold first."""
     accused = sorted((each for each in humans if each[1] > threshold), key=lambda each: -each[1])
     missed = sorted((each for each in of_ai if each[1] <= threshold), key=lambda each: each[1])
     wrong = accused + missed
-    write_rows(folder / MINED_FILE, [row for row, _ in wrong], score=[score for _, score in wrong])
+    write_rows(folder / MINED_FILE, [row for row, _ in wrong], by, score=[score for _, score in wrong])

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from stealthrl.bootstrap import with_range
 from stealthrl.evaluation.analysis import Analysis
-from stealthrl.evaluation.fairness import MIN_ROWS, human_slices
+from stealthrl.evaluation.fairness import MIN_ROWS, Slice, human_slices
 from stealthrl.evaluation.report.finding import column_name
+from stealthrl.evaluation.scorecard import Scorecard
+from stealthrl.evaluation.table import Texts
 from stealthrl.evaluation.thresholds import GIVEN, as_rate
 from stealthrl.hardening.comparison import MAIN_TARGET
 from stealthrl.messages import percent, printable
@@ -18,13 +20,13 @@ def failures(analysis: Analysis, where: str) -> Iterator[str]:
     if before is not None and after is not None and after < before:
         yield f"In {where}, it catches {percent(after)} of the AI texts, where the old one catches {percent(before)}."
 
-    slices = {f" with the {column_name(s.column)} '{printable(s.value)}'": s.rows for s in human_slices(table.texts)}
+    slices = tested_slices(new, table.texts)
+    rows_by_name = {f" with the {column_name(each.column)} '{printable(each.value)}'": each.rows for each in slices}
     seen = set()
-    for whose, rows in ({"": analysis.rows} | slices).items():
-        tested = new.tested_humans(GIVEN, rows)
-        if len(tested) < MIN_ROWS or tested.tobytes() in seen:  # Two columns can name the same texts.
+    for whose, rows in ({"": analysis.rows} | rows_by_name).items():
+        if (tested := new.tested_humans(GIVEN, rows).tobytes()) in seen:  # Two columns can name the same texts.
             continue
-        seen.add(tested.tobytes())
+        seen.add(tested)
         before, rate = old.fpr(GIVEN, rows).value or 0, new.fpr(GIVEN, rows)
         # A small slice is often over the target by chance, so its whole interval must be.
         if rate.value and rate.interval and rate.interval[0] > float(MAIN_TARGET) and rate.value > before:
@@ -32,3 +34,8 @@ def failures(analysis: Analysis, where: str) -> Iterator[str]:
                 f"In {where}, it flags {with_range(rate)} of the {rate.count:,} human texts{whose}, where the target "
                 f"is {as_rate(MAIN_TARGET)} and the old one flags {percent(before)}."
             )
+
+
+def tested_slices(card: Scorecard, texts: Texts) -> list[Slice]:
+    """The slices that have enough tested texts to be judged."""
+    return [each for each in human_slices(texts) if len(card.tested_humans(GIVEN, each.rows)) >= MIN_ROWS]

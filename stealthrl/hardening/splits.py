@@ -1,13 +1,14 @@
 """Which rows a repair trains on, and which set its thresholds. No split depends on a seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
-from stealthrl.config import TARGETS
+from stealthrl.config import TARGETS, Config
+from stealthrl.config.data import Label
 from stealthrl.data.cells import cell_key, cell_text, is_original
 from stealthrl.data.documents import Documents, overlapping, source_id
-from stealthrl.errors import UserError
+from stealthrl.errors import UserError, suggest
 from stealthrl.hashing import derive_seed, shuffled
 from stealthrl.messages import counted
 from stealthrl.records import Record
@@ -18,6 +19,9 @@ MIN_AI_ROWS = 10
 
 _HELD_OUT_SHARE = 0.2
 _LEFT_TO_TRAIN_ON = 40  # The human documents that a slice must keep, if it gives up more than its share.
+_VALIDATION_SHARE = 0.1  # The most of the rows that a domain may have, to be spared from training unasked.
+_FEWEST_VALIDATED, _MOST_VALIDATED = 30, 200  # Rows of each label.
+_LABELS: tuple[Label, ...] = ("human", "ai")
 
 _Slice = tuple[str, str]  # A column and its value.
 
@@ -26,6 +30,7 @@ _Slice = tuple[str, str]  # A column and its value.
 class RepairRows:
     training: list[Record]
     held_out: list[Record]  # Original texts only. The human ones set the thresholds.
+    validation_domain: str | None = None  # It is held out whole, and chooses the checkpoint.
 
     @property
     def calibration(self) -> list[Record]:
@@ -35,6 +40,49 @@ class RepairRows:
     def sources(self) -> list[Record]:
         return shuffled(row for row in self.training if row.label == "ai" and is_original(row))
 
+    @property
+    def validation(self) -> list[Record]:
+        own = shuffled(
+            row for row in self.held_out if self.validation_domain and domain_of(row) == self.validation_domain
+        )
+        return [row for label in _LABELS for row in [row for row in own if row.label == label][:_MOST_VALIDATED]]
+
+    def to_rewrite(self, count: int, round_number: int) -> list[Record]:
+        """A round's sources. Each round takes new ones, until none are left."""
+        sources = self.sources
+        start = (round_number - 1) * count % len(sources)
+        return [*sources[start:], *sources[:start]][:count]
+
+    def without(self, domains: Container[str]) -> "RepairRows":
+        training, held_out = (
+            [r for r in part if domain_of(r) not in domains] for part in (self.training, self.held_out)
+        )
+        return RepairRows(training, held_out)
+
+
+def repair_rows(rows: Sequence[Record], config: Config) -> RepairRows:
+    """Holds out the validation domain whole, if there is one, and some documents of the others."""
+    settings, rest, aside = config.harden, list(rows), list[Record]()
+    if domain := _validation_domain(rows, settings.validation_domain):
+        rest = []
+        for document in by_document(rows).values():
+            (aside if any(domain_of(row) == domain for row in document) else rest).extend(document)
+    split = split_rows(rest, config.calibration.max_rows, settings.held_out_documents)
+    return RepairRows(split.training, [*split.held_out, *filter(is_original, aside)], domain)
+
+
+def _validation_domain(rows: Sequence[Record], wanted: str | None) -> str | None:
+    counts = Counter((domain_of(row), row.label) for row in rows if is_original(row))
+    sizes = Counter(map(domain_of, rows))
+    able = [name for name in sizes if name and all(counts[name, label] >= _FEWEST_VALIDATED for label in _LABELS)]
+    if wanted == "auto":
+        spare = [name for name in able if sizes[name] <= _VALIDATION_SHARE * len(rows) and len(sizes) > 2]
+        return min(spare, key=lambda name: (sizes[name], name), default=None)
+    if wanted is not None and (wanted not in able or len(sizes) == 1):
+        rule = f"harden.validation_domain must be one of several domains, with {_FEWEST_VALIDATED} rows of each label"
+        raise UserError(f"{rule}. {suggest(wanted, able)}")
+    return wanted
+
 
 def split_rows(rows: Sequence[Record], max_calibration_rows: int, documents_per_slice: int = 0) -> RepairRows:
     """Holds out about a fifth of the documents: less of much data, and more of a small domain or writer group.
@@ -42,7 +90,7 @@ def split_rows(rows: Sequence[Record], max_calibration_rows: int, documents_per_
     A hash of each document's name decides, so a later repair with more or less data holds out nearly the same ones.
     """
     counts = Counter(row.label for row in rows if is_original(row))
-    if absent := next((label for label in ("human", "ai") if not counts[label]), None):
+    if absent := next((label for label in _LABELS if not counts[label]), None):
         raise UserError(f"--data has no usable row labelled '{absent}'. A detector learns from both labels.")
     documents = sorted(by_document(rows).items(), key=lambda item: _place(item[0]))
     sizes = Counter(each for _, document in documents for each in _slices_of(document))
@@ -113,12 +161,16 @@ def is_human(row: Record) -> bool:
     return row.label == "human" and is_original(row)
 
 
+def domain_of(row: Record) -> str | None:
+    return cell_text(row.columns.get("domain"))
+
+
 def _slices_of(rows: Iterable[Record]) -> set[_Slice]:
     """The domains and writer groups of the human rows, and the slice of all human text."""
     return {
         (column, value)
         for row in filter(is_human, rows)
-        for column, value in (("", "all"), ("domain", cell_text(row.columns.get("domain"))), ("group", row.group))
+        for column, value in (("", "all"), ("domain", domain_of(row)), ("group", row.group))
         if value
     }
 

@@ -41,8 +41,12 @@ MOST_NAMED = 20  # Of a column's values, in a model card.
 
 def scored(cache: CachedBackend, config: Config, detector: DetectorConfig, rows: Sequence[Record]) -> Scored:
     """The rows with the detector's scores, without those that it was trained on or gives no score."""
+    new = [row for row, has_learnt in zip(rows, trained_on(detector, rows), strict=True) if not has_learnt]
+    return scores_of(cache, config, detector, new)
+
+
+def scores_of(cache: CachedBackend, config: Config, detector: DetectorConfig, rows: Sequence[Record]) -> Scored:
     config = evaluation_config(config, [detector])
-    rows = [row for row, has_learnt in zip(rows, trained_on(detector, rows), strict=True) if not has_learnt]
     measures = cache.score_with(config, detector_spec(detector, config), [Pair("", row.text) for row in rows])
     return [(row, measured["score"]) for row, measured in zip(rows, measures, strict=True) if measured]
 
@@ -55,7 +59,7 @@ def thresholds_of(detector: DetectorConfig, humans: Scored, config: Config, by: 
         by_group[row.group].append(score)
 
     def plain(target: float, own: Sequence[float]) -> Row:
-        return _entry(detector, threshold_at(own, target), len(own))
+        return threshold_entry(detector, threshold_at(own, target), len(own))
 
     overall, every_group = {str(target): plain(target, scores) for target in targets}, {}
     for target in targets:
@@ -113,6 +117,11 @@ def lower_thresholds(thresholds: Mapping[str, Row]) -> Iterator[str]:
             )
 
 
+def named(values: Sequence[str]) -> str:
+    more = f" and {len(values) - MOST_NAMED:,} more" if len(values) > MOST_NAMED else ""
+    return ", ".join(printable(value.removeprefix("short: ")) for value in values[:MOST_NAMED]) + more
+
+
 def columns_in(rows: Sequence[Record], names: Sequence[str]) -> list[str]:
     return [name for name in names if any(cell_text(row.columns.get(name.strip().lower())) for row in rows)]
 
@@ -154,7 +163,7 @@ def _recommended(
         least = max(least, lower["score"], scores.max().item() if value is None else value)
         if _says_yes_or_no(detector, scores.tolist()) and least == scores.max():  # That would flag nothing.
             least, value = scores.min().item(), None
-        found[target] = _entry(detector, least, len(rows)) | {
+        found[target] = threshold_entry(detector, least, len(rows)) | {
             "is_safe": value is not None,
             "slices": _by_column([each for each in slices if value is not None and each not in small]),
             "small_slices": _by_column([each for each in slices if each in small]),
@@ -162,7 +171,7 @@ def _recommended(
     return dict(reversed(found.items()))
 
 
-def _entry(detector: DetectorConfig, score: float, rows: int) -> Row:
+def threshold_entry(detector: DetectorConfig, score: float, rows: int) -> Row:
     probability = ai_probability(detector, score) if takes_probability(detector) else None
     return {"score": score, "probability": probability, "rows": rows}
 
@@ -172,11 +181,7 @@ def _by_column(slices: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
 
 
 def _listed(slices: Mapping[str, Sequence[str]]) -> str:
-    def values(own: Sequence[str]) -> str:
-        more = f" and {len(own) - MOST_NAMED:,} more" if len(own) > MOST_NAMED else ""
-        return ", ".join(printable(value.removeprefix("short: ")) for value in own[:MOST_NAMED]) + more
-
-    return "; ".join(f"{column_name(column)} {values(own)}" for column, own in slices.items())
+    return "; ".join(f"{column_name(column)} {named(own)}" for column, own in slices.items())
 
 
 def _rule(entry: Row) -> str:

@@ -7,7 +7,7 @@ from stealthrl.evaluation.inputs import inputs_of
 from stealthrl.evaluation.thresholds import takes_probability
 from stealthrl.hardening.plan import RepairData, RepairPlan, evaluation_config
 from stealthrl.hardening.splits import calibration_only
-from stealthrl.hardening.tuning import check_same_rows
+from stealthrl.hardening.stored import check_same_rows
 from stealthrl.messages import say, warn
 from stealthrl.models.hub import THRESHOLDS_FILE
 from stealthrl_jobs.api.arguments import listed, run_folders, settings, sources_of
@@ -22,7 +22,9 @@ def harden(
     data: Data,
     *,
     runs: PathLike | Sequence[PathLike] = (),
+    human: "Data | None" = None,
     test: "Data | None" = None,
+    rounds: int | None = None,
     by: str | Sequence[str] = (),
     out: PathLike | None = None,
     resume: bool = False,
@@ -32,12 +34,14 @@ def harden(
 ) -> Repair:
     """Fine-tunes a classifier on labelled data and on the rewrites of `runs`, or else of a policy that it trains.
 
-    With `test`, the result meets controls and adaptive attacks. A detector without weights gets thresholds, a
-    wrapper and the texts that it gets wrong. Everything is written to `out`, or to a new folder under runs/.
+    `human` is further human text, which needs no labels. Each of `rounds` attacks the last one's result anew. With
+    `test`, the result meets controls and adaptive attacks. A detector without weights gets thresholds, a wrapper and
+    the texts that it gets wrong. Everything is written to `out`, or to a new folder under runs/.
     """
-    destination, asked = Destination("harden", out, resume), settings(config, overrides)
+    destination, (config, overrides) = Destination("harden", out, resume), settings(config, overrides)
+    asked = config, [*overrides, *([f"harden.rounds={rounds}"] if rounds is not None else [])]
     plan = RepairPlan(detector, run_folders(runs), *asked, destination.folder if resume else None)
-    given = plan.read_data(sources_of(data, "data"), sources_of(test, "test"), listed(by))
+    given = plan.read_data(sources_of(data, "data"), sources_of(human, "human"), sources_of(test, "test"), listed(by))
     if plan.spec.kind != "classifier":
         return _recalibrate(plan, asked, given, destination, backend)
     rows = plan.split(given)
@@ -49,14 +53,14 @@ def harden(
     evaluation = RepairEvaluation(plan, given, rows)
     stages = plan.stages(bool(given.tested), rows.sources, list(evaluation.attacked.values()))
     runtime = prepare("harden", asked, stages, backend)
-    plan.pin(runtime.pinned, is_judged=bool(given.tested))
+    plan.pin(runtime.pinned, is_judged=bool(given.tested or evaluation.attacked))
     with runtime.open_cached(evaluation_config(plan.config, [plan.detector]), destination) as cached:
         say(f"Repairing {plan.detector.name} into {destination.name}.")
         for note in given.notes:
             warn(note)
         pipeline = RepairPipeline(plan, given, rows, cached, destination)
-        repaired, made = pipeline.repair()
-        comparison = evaluation.run(pipeline, repaired, made)
+        made = pipeline.repair()
+        comparison = evaluation.run(pipeline, made)
     say(f"\n{' '.join(comparison.finding())}")
     for warning in comparison.warnings():
         warn(warning)

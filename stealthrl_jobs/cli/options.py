@@ -45,7 +45,7 @@ Backend = Annotated[
     Option("--backend", metavar="NAME", help="local or ray. The default is ray for training, jobs and several GPUs."),
 ]
 
-_FILE_OPTIONS = ("texts", "data", "test", "rewrites", "calibration", "scores", "config", "name")
+_FILE_OPTIONS = ("texts", "data", "human", "test", "rewrites", "calibration", "scores", "config", "name")
 
 
 class _Command(TyperCommand):

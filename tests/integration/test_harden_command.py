@@ -5,6 +5,7 @@ import os
 import runpy
 import signal
 from functools import partial
+from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
@@ -21,13 +22,10 @@ LENGTH = "python:tests.user_functions:length"
 
 
 @pytest.fixture(scope="module")
-def repair(tmp_path_factory, gpt2, encoder, classifier):
-    """It is interrupted in its fine-tuning on Ray, and goes on in one process."""
-    folder = tmp_path_factory.mktemp("repair")
+def settings(tmp_path_factory, gpt2, encoder, classifier):
+    folder = tmp_path_factory.mktemp("models")
     policy = tiny.plain_spoken_model(folder / "policy")
-    data, test = write(folder / "data.jsonl", tiny.labelled(tiny.TEXTS[:45])), tiny.labelled(tiny.TEXTS[45:])
-    test = write(folder / "test.jsonl", [row | {"proficiency": len(row["text"].split()) % 2} for row in test])
-    settings = [
+    return [
         *tiny.settings(policy),
         "reward={semantic_weight: 0, quality_weight: 0, fairness_weight: 0}",
         f"reward.detectors=[{{name: 'hf:{classifier}', min_words: 1}}]",
@@ -39,6 +37,14 @@ def repair(tmp_path_factory, gpt2, encoder, classifier):
         "scoring.dtype=float32",
         "harden={batch_size: 4, epochs: 8, learning_rate: 0.003, rewritten_texts: 30, attacked_texts: 12, best_of: 3}",
     ]
+
+
+@pytest.fixture(scope="module")
+def repair(tmp_path_factory, settings, classifier):
+    """It is interrupted in its fine-tuning on Ray, and goes on in one process."""
+    folder = tmp_path_factory.mktemp("repair")
+    data, test = write(folder / "data.jsonl", tiny.labelled(tiny.TEXTS[:45])), tiny.labelled(tiny.TEXTS[45:])
+    test = write(folder / "test.jsonl", [row | {"proficiency": len(row["text"].split()) % 2} for row in test])
     arguments = ["harden", "--detector", f"hf:{classifier}", "--data", data, "--out", folder / "out"]
     first = Command(*arguments, "--backend", "ray", settings=settings)
     assert "flags none of the AI texts" in first.wait_for("Step 2/")
@@ -57,6 +63,60 @@ def results(repair):
     assert "policy" in {each["method"] for each in json.loads((repair.out / "results.json").read_text())["results"]}
     command.finish()
     return json.loads((repair.out / "results.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def rounds(tmp_path_factory, settings, classifier):
+    """Two rounds on four domains, killed in the second. Poets shout half of their words, so they look like AI."""
+    folder, out = tmp_path_factory.mktemp("rounds"), tmp_path_factory.mktemp("rounds") / "out"
+    pieces = [text[start : start + 40] for start in range(0, 300, 25) for text in tiny.TEXTS]
+    data = [
+        {
+            "text": text.upper() if n % 2 else text,
+            "label": ["human", "ai"][n % 2],
+            "domain": "aaaaaaaabbbc"[n // 2 % 12],
+        }
+        for n, text in enumerate(pieces)
+    ]
+    poems = [{"text": f"{text[-45:-22].upper()}{text[-22:]}"} for text in tiny.TEXTS]
+    files = ["--data", write(folder / "data.jsonl", data), "--human", write(folder / "poems.jsonl", poems)]
+    quick = "harden={batch_size: 16, epochs: 2, learning_rate: 0.01, rewritten_texts: 10, held_out_documents: 20}"
+    start = partial(
+        Command, "harden", "--detector", f"hf:{classifier}", *files, "--out", out, settings=[*settings, quick]
+    )
+    first = start("--rounds", "2")
+    first.wait_for("Round 2 of 2")
+    first.process.kill()
+    first.finish(-signal.SIGKILL)
+    said = start("--resume").finish().stderr
+    return SimpleNamespace(out=out, said=said, results=json.loads((out / "results.json").read_text()))
+
+
+def test_each_round_attacks_the_last_ones_detector_and_keeps_its_rewrites(rounds):
+    assert rounds.said.count("Fine-tuning ") == 1
+    entries = rounds.results["repair"]["rounds"]
+    assert [each["policy"] for each in entries] == ["policy", "policy-2", "fresh-policy"]
+    for each in entries:
+        attacked = load_config(str(rounds.out / each["policy"] / "config.yaml")).reward.detectors
+        assert [detector.name for detector in attacked] == [each["detector"]]
+        tested = entry(rounds.results["results"], method=each["policy"], detector=each["detector"])
+        assert each["faithful_evasion"] == tested["faithful_evasion"]["given"]
+    assert entries[0]["tpr"] < entries[2]["tpr"] and entries[2]["detector"] == f"hf:{rounds.out}/detector"
+    training = rows((rounds.out / "training.jsonl").read_text())
+    assert {row["method"] for row in training} == {None, "policy", "policy-2"}
+    assert "round 2" in (rounds.out / "rounds.svg").read_text()
+    assert 'id="rounds"' in (rounds.out / "report.html").read_text()
+
+
+def test_a_kind_of_writing_that_looks_like_ai_sets_the_allowance_and_weighs_more(rounds):
+    offered = json.loads((rounds.out / "detector" / THRESHOLDS_FILE).read_text())
+    assert offered["allowance"]["domains"] == ["b", "poems"] and offered["allowance"]["positions"]["0.05"] > 0.5
+    card = (rounds.out / "detector/README.md").read_text()
+    assert "left out b, poems," in card and str(rounds.out.parent.parent) not in card
+    humans = [row for row in rows((rounds.out / "training.jsonl").read_text()) if row["label"] == "human"]
+    poems, others = (fmean(r["weight"] for r in humans if (r["domain"] == "poems") == each) for each in (True, False))
+    assert poems > 1.5 * others and "c" not in {row["domain"] for row in humans}
+    assert "Keeping step " in rounds.said and list((rounds.out / "tuning/after/best").glob("*.zip"))
 
 
 def test_it_goes_on_where_it_stopped(repair):

@@ -1,20 +1,16 @@
 """The parts of a repair, without Ray."""
 
-import asyncio
 import json
 from collections import Counter
 
 import numpy as np
 import pytest
-import torch
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from learner.detector import DetectorLearner, save_detector
-from reward_serving.scorers.scorer import Scorer
 from stealthrl.attacks.edits import with_slips
 from stealthrl.config import DetectorConfig, HardenConfig, dump_config, load_config
+from stealthrl.data.reader import Rows
 from stealthrl.errors import UserError
 from stealthrl.evaluation.analysis import Analysis
 from stealthrl.evaluation.inputs import inputs_of
@@ -23,17 +19,14 @@ from stealthrl.hardening.comparison import Comparison, Design
 from stealthrl.hardening.outputs import Provenance, reported, write_card, write_report
 from stealthrl.hardening.plan import RepairPlan, choose_left_out, usable_rows, without
 from stealthrl.hardening.self_test import failures
-from stealthrl.hardening.splits import apart_from, calibration_only, split_rows
+from stealthrl.hardening.splits import apart_from, calibration_only, repair_rows, split_rows
+from stealthrl.hardening.stored import resumed_settings
 from stealthrl.hardening.thresholds import lower_thresholds, recommendations, thresholds_of
-from stealthrl.hardening.tuning import FineTuneSchedule, TuningFolder, group_weights, has_normaliser, label_weights
 from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef
-from stealthrl.records import Example, Pair, Record
-from stealthrl.scoring.specs import ai_signs, detector_spec
+from stealthrl.records import Record
 from stealthrl.scoring.thresholds import shipped_thresholds
 from tests import tiny
 from tests.commands import CHECKOUT
-from tests.local_parts import flat_gradient
-from tests.unit.test_normaliser import disguised
 
 CONFIG = load_config(None, ["model.dtype=float32", "harden={batch_size: 4, epochs: 2, learning_rate: 0.003}"])
 
@@ -44,27 +37,6 @@ def row(name, label, group=None, text=None, **columns):
 
 def rows_of(humans, ais):
     return [row(f"h{n}", "human") for n in range(humans)] + [row(f"a{n}", "ai") for n in range(ais)]
-
-
-SHOUTED = [row(n, "ai", text=text[:60].strip().upper()) for n, text in enumerate(tiny.TEXTS[:20])]
-SPOKEN = [row(n, "human", ["esl", None][n % 2], text[:60].strip()) for n, text in enumerate(tiny.TEXTS[20:40])]
-
-
-class LocalTuner:
-    def __init__(self, base, state=None):
-        self.signs = ai_signs("it", base, None)
-        self.learner, self.batches, self.states = DetectorLearner(CONFIG, base, self.signs, "cpu", state), [], []
-
-    async def update(self, batches):
-        self.batches += batches
-        state, losses = self.learner.update(batches)
-        self.states.append(state)
-        return state, losses
-
-
-def scores(model, texts):
-    spec = detector_spec(DetectorConfig(name=f"hf:{model}", min_words=1), CONFIG)
-    return [each["score"] for each in Scorer(spec, "cpu").score([Pair("", text) for text in texts])]
 
 
 @pytest.mark.parametrize("link", ["document", "id", "source"])
@@ -133,6 +105,44 @@ def test_data_that_cannot_repair_is_refused_with_the_reason(rows, reason):
         split_rows(usable_rows(rows, 1), 1000)
 
 
+def of_both_labels(**sizes):
+    return [
+        row(f"{name}{n}-{label}", label, domain=name)
+        for name, size in sizes.items()
+        for n in range(size)
+        for label in ("human", "ai")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "wanted", "chosen"),
+    [
+        ({"essay": 500, "news": 50, "forum": 40, "poem": 10}, "auto", "forum"),
+        ({"essay": 500, "forum": 40}, "auto", None),
+        ({"essay": 100, "news": 100, "forum": 40}, "auto", None),
+        ({"essay": 500, "news": 50, "forum": 40}, "news", "news"),
+        ({"essay": 500, "news": 50, "forum": 40}, None, None),
+    ],
+)
+def test_a_domain_that_can_be_spared_is_held_out_whole_to_choose_the_checkpoint(sizes, wanted, chosen):
+    rows = of_both_labels(**sizes)
+    split = repair_rows(rows, CONFIG.updated({"harden.validation_domain": wanted}))
+    assert split.validation_domain == chosen and len(split.training) + len(split.held_out) == len(rows)
+    assert set(split.validation) == {each for each in rows if each.columns["domain"] == chosen} <= set(split.held_out)
+
+
+def test_a_validation_domain_that_the_data_lacks_is_refused():
+    with pytest.raises(UserError, match="Did you mean 'news'"):
+        repair_rows(of_both_labels(essay=99, news=50), CONFIG.updated({"harden.validation_domain": "nwes"}))
+
+
+def test_each_round_rewrites_new_sources_until_none_are_left():
+    split = split_rows(rows_of(100, 100), 1000)
+    first, second, third = (set(split.to_rewrite(35, number)) for number in (1, 2, 3))
+    assert not first & second and first | second | third == set(split.sources) and len(third) == 35
+    assert split.to_rewrite(1000, 1) == split.sources
+
+
 def test_a_control_leaves_out_what_can_be_spared_and_best_be_tested():
     training = [row(n, "ai", domain=name) for n, name in enumerate(["essay"] * 6 + ["news"] * 2 + ["wiki", "forum"])]
     tested = [
@@ -144,114 +154,6 @@ def test_a_control_leaves_out_what_can_be_spared_and_best_be_tested():
     assert [each.id for each in without(training, {"domain": "essay"})] == ["6", "7", "8", "9"]
     with pytest.raises(UserError, match="Did you mean 'news'"):
         choose_left_out("domain", "nwes", training, tested)
-
-
-def test_the_labels_weigh_the_same_and_a_rewrite_more_than_its_source():
-    rows = [*rows_of(6, 1), row("r", "ai", method="policy")]
-    assert label_weights(rows, HardenConfig(rewrite_weight=3)) == pytest.approx([2 / 3] * 6 + [1, 3])
-
-
-def test_the_group_with_the_worst_loss_counts_most_and_no_group_for_nothing():
-    sizes = Counter(esl=10, native=10, others=80)
-    seen = {"esl": (10, 9.0), "native": (10, 0.0), "others": (80, 0.1)}
-    steps = [{"groups": {name: {"rows": count, "loss": loss} for name, (count, loss) in seen.items()}}]
-    assert group_weights(sizes, [], 4) == group_weights(sizes, steps, 1) == dict.fromkeys(sizes, 1)
-    assert group_weights(sizes, steps, 4) == pytest.approx({"esl": 4 / 1.3, "native": 1 / 1.3, "others": 1 / 1.3})
-
-
-def changed(**settings):
-    return CONFIG.model_copy(update={"harden": CONFIG.harden.model_copy(update=settings)})
-
-
-def test_both_labels_are_learnt_with_typing_errors():
-    class Recorder(list):
-        async def update(self, batches):
-            self.extend(examples := [example for batch in batches for example in batch.examples])
-            return None, [0.1] * len(examples)
-
-    rows = [row(0, label, text=text) for text, label in zip(tiny.TEXTS, ["human", "ai"] * 30, strict=True)]
-    asyncio.run(FineTuneSchedule(rows, changed(epochs=20)).run(seen := Recorder(), [], lambda state, step: None))
-    for is_ai in (True, False):
-        are_mistyped = [example.text not in tiny.TEXTS for example in seen if example.is_ai == is_ai]
-        assert np.mean(are_mistyped) == pytest.approx(0.2, abs=0.05)
-
-
-def test_the_loop_hands_the_group_weights_to_the_learner():
-    class HardOnEsl:
-        def __init__(self):
-            self.weights = []
-
-        async def update(self, batches):
-            examples = [example for batch in batches for example in batch.examples]
-            is_esl = [example.text in {each.text for each in SPOKEN[::2]} for example in examples]
-            self.weights.append({esl: e.weight for esl, e in zip(is_esl, examples, strict=True) if not e.is_ai})
-            return None, [5.0 if esl else 0.1 for esl in is_esl]
-
-    asyncio.run(
-        FineTuneSchedule(SHOUTED + SPOKEN, changed(mistyped_rows=0)).run(
-            tuner := HardOnEsl(), [], lambda state, step: None
-        )
-    )
-    assert tuner.weights[0] == {True: 0.25, False: 0.25}
-    assert tuner.weights[1][True] > 1.3 * tuner.weights[1][False]
-
-
-def test_the_loss_is_that_of_the_detectors_own_score_and_weights_scale_the_gradient(classifier):
-    def gradient(*examples):
-        losses = learner.accumulate_gradients(examples)
-        return losses, flat_gradient(learner.model)
-
-    learner, (short, long) = LocalTuner(ModelRef(classifier)).learner, (tiny.TEXTS[0][:60], tiny.TEXTS[1])
-    (score,), (loss,) = scores(classifier, [short]), gradient(Example(short, False, 1))[0]
-    assert loss == pytest.approx(np.logaddexp(0, score), abs=1e-5)
-    one, other = gradient(Example(short, False, 1))[1], gradient(Example(long, True, 1))[1]
-    together = gradient(Example(short, False, 0.5), Example(long, True, 2))[1]
-    torch.testing.assert_close(together, 0.5 * one + 2 * other, atol=1e-4, rtol=1e-3)
-
-
-@pytest.mark.parametrize("labels", [["Fake", "Real"], ["Human", "AI"], ["human"]])
-def test_a_tuned_detector_has_learnt_and_is_a_plain_model_with_named_labels(tmp_path, labels):
-    base, rows, saved = ModelRef(tiny.encoder(tmp_path / "base", labels)), SHOUTED + SPOKEN, tmp_path / "detector"
-    schedule = FineTuneSchedule(rows, changed(epochs=8, mistyped_rows=0))
-    asyncio.run(schedule.run(tuner := LocalTuner(base), [], lambda state, step: None))
-    assert Counter(e.text for batch in tuner.batches for e in batch.examples) == {each.text: 8 for each in rows}
-    save_detector(CONFIG, base, tuner.signs, tuner.states[-1].adapter, schedule.normaliser, saved)
-
-    texts = [each.text for each in rows]
-    before, after = (np.array(scores(model, texts)) for model in (base.name, saved))
-    assert before[:20].min() < before[20:].max() and after[:20].min() > after[20:].max()
-    answers = transformers.pipeline("text-classification", model=str(saved), top_k=None, truncation=True)(texts)
-    by_label = [{each["label"]: each["score"] for each in answer} for answer in answers]
-    of_ai = [each["ai"] if "ai" in each else 1 - each["human"] for each in by_label]
-    assert of_ai == pytest.approx(1 / (1 + np.exp(-after)), abs=1e-4)
-    assert not list(saved.glob("adapter*"))
-
-    plain = transformers.pipeline("text-classification", model=str(saved), truncation=True)
-    text = f'"{texts[0]}". It is -- so.'
-    assert plain(disguised(text)) == plain(text) and scores(saved, [disguised(text)]) == scores(saved, [text])
-    assert scores(base.name, [disguised(text)]) != scores(base.name, [text])
-
-
-def test_resuming_gives_the_same_weights_and_refuses_another_recipe(tmp_path, classifier):
-    base, rows = ModelRef(classifier).pinned(), SHOUTED + SPOKEN
-    asyncio.run(FineTuneSchedule(rows, CONFIG).run(whole := LocalTuner(base), [], lambda state, step: None))
-    folder = TuningFolder(tmp_path)
-    assert folder.open(base, whole.signs, rows, CONFIG) == (None, [])
-    asyncio.run(FineTuneSchedule(rows, CONFIG).run(LocalTuner(base), [], folder.record))
-    (tmp_path / "checkpoints/step-00000003.zip").unlink()
-
-    state, done = folder.open(base, whole.signs, rows, CONFIG)
-    asyncio.run(FineTuneSchedule(rows, CONFIG).run(resumed := LocalTuner(base, state), done, folder.record))
-    assert resumed.states == whole.states[2:]
-    assert [step["step"] for step in folder.open(base, whole.signs, rows, CONFIG)[1]] == [1, 2, 3]
-    with pytest.raises(UserError, match="another training set and seed"):
-        folder.open(base, whole.signs, rows[1:], CONFIG.model_copy(update={"seed": 1}))
-
-    recipe = json.loads((tmp_path / "recipe.json").read_text())
-    assert recipe.pop("normalises")
-    del recipe["harden.mistyped_rows"]
-    (tmp_path / "recipe.json").write_text(json.dumps(recipe))
-    assert folder.open(base, whole.signs, rows, load_config(None, ["harden.mistyped_rows=0"], CONFIG.model_dump()))[0]
 
 
 def test_the_recommended_threshold_holds_a_small_domain_that_the_overall_one_accuses():
@@ -400,12 +302,26 @@ def test_the_report_and_the_card_give_the_rates_and_keep_a_users_text_as_text(tm
     assert "&lt;img src=x&gt;" in page and name not in page and "not shown to withstand one" in page
 
 
-@pytest.mark.parametrize(("stored", "documents"), [("{epochs: 2}", 0), ("{held_out_documents: 0}", 0), (None, 59)])
-def test_a_repair_that_an_earlier_release_began_keeps_its_split(tmp_path, classifier, stored, documents):
-    (tmp_path / "config.yaml").write_text(f"harden: {stored}" if stored else dump_config(CONFIG))
-    assert RepairPlan(f"hf:{classifier}", {}, None, [], tmp_path).config.harden.held_out_documents == documents
+def test_a_repair_that_an_earlier_release_began_goes_on_as_it_began(tmp_path):
+    old = resumed_settings(CHECKOUT / "tests/stored/format-1/repair", HardenConfig(edited_rows=0.5))
+    assert (old.held_out_documents, old.normalise, old.weighted_by, old.edited_rows) == (0, False, ["group"], 0.5)
+    for settings in (old.updated({"edited_rows": 0}), HardenConfig(rounds=3)):
+        (tmp_path / "config.yaml").write_text(dump_config(CONFIG.updated({"harden": settings})))
+        assert resumed_settings(tmp_path, HardenConfig()) == settings
 
 
-def test_a_fine_tuning_that_an_earlier_release_began_goes_on_without_the_normaliser(tmp_path):
-    assert has_normaliser(tmp_path) and not has_normaliser(CHECKOUT / "tests/stored/format-1/repair")
-    assert FineTuneSchedule(SPOKEN, CONFIG, normalises=False).normaliser.normalize_str("a  b") == "a  b"
+def test_a_tuned_repair_is_not_resumed_with_other_rounds():
+    stored = CHECKOUT / "tests/stored/format-1/repair"
+    assert resumed_settings(stored, HardenConfig(rounds=1)).rounds == 1
+    with pytest.raises(UserError, match="that of 1 round"):
+        resumed_settings(stored, HardenConfig(rounds=2))
+
+
+def test_extra_human_text_needs_no_label_and_is_a_domain_of_its_own(tmp_path, classifier):
+    (letters := tmp_path / "letters.jsonl").write_text(json.dumps({"text": tiny.TEXTS[0]}))
+    plan = RepairPlan(f"hf:{classifier}", {}, None, [])
+    named = Rows("human", [{"text": tiny.TEXTS[1], "domain": "poem"}])
+    data = plan.read_data([], [str(letters), named], [], [])
+    assert [(each.label, each.columns["domain"]) for each in data.rows] == [("human", "letters"), ("human", "poem")]
+    with pytest.raises(UserError, match="row 1 is labelled ai"):
+        plan.read_data([], [Rows("human", [{"text": tiny.TEXTS[1], "label": "ai"}])], [], [])

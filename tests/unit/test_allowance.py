@@ -1,0 +1,76 @@
+"""The allowance for kinds of writing that a repair's data lacks."""
+
+import json
+
+import pytest
+
+from stealthrl.config import DetectorConfig
+from stealthrl.hardening.allowance import Allowance, allowance_in_words, domains_to_leave_out
+from stealthrl.hardening.splits import split_rows
+from stealthrl.hardening.thresholds import thresholds_of
+from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef
+from tests.unit.test_repair import CONFIG, in_domains, of_both_labels, rows_of
+
+DETECTOR = DetectorConfig(name="mage")
+
+
+def held_out(scale):
+    """Human scores of -1 and 1, and AI scores around 10, all times the scale."""
+    return [(each, scale * (10 * (each.label == "ai") + (-1) ** n)) for n, each in enumerate(rows_of(300, 100))]
+
+
+def with_allowance(allowance, scale):
+    scored = held_out(scale)
+    return allowance.added_to(thresholds_of(DETECTOR, scored[:300], CONFIG), DETECTOR, scored)
+
+
+def unseen(**highest):
+    """For each domain, 100 scores from 0.01 of its highest up to it."""
+    return [
+        (each, top * n / 100) for name, top in highest.items() for n, each in enumerate(in_domains(**{name: 100}), 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("scores", "needed"),
+    [(unseen(news=4), 3.8), (unseen(news=4, a=0, b=0, c=0), 3.6), (unseen(news=4, a=4), 3.8)],
+)
+def test_it_holds_the_unseen_domains_to_the_target_together_and_to_twice_that_alone(scores, needed):
+    assert Allowance.measured(held_out(1), scores).positions["0.05"] == pytest.approx(needed / 10)
+
+
+def test_the_larger_estimate_is_added_on_the_final_detectors_own_scale(tmp_path):
+    estimates = Allowance.measured(held_out(1), unseen(news=4)), Allowance.measured(held_out(2), unseen(poem=4))
+    raised = with_allowance(allowance := Allowance() | estimates[0] | estimates[1] | Allowance(), 3)
+    assert {target: each["score"] for target, each in raised["recommended"].items()} == pytest.approx(
+        {"0.05": 3 * 3.8, "0.01": 3 * 3.96}
+    )
+    assert raised["overall"]["0.05"]["score"] == 3 and raised["recommended"]["0.05"]["probability"] > 0.9999
+    assert "raised by 8.40 log-odds" in allowance_in_words(raised) and "out news, poem," in allowance_in_words(raised)
+    assert "No other kind" in allowance_in_words(with_allowance(Allowance(), 3))
+
+    assert Allowance.inherited(ModelRef(str(tmp_path))) is None
+    (tmp_path / THRESHOLDS_FILE).write_text(json.dumps(raised))
+    assert Allowance.inherited(ModelRef(str(tmp_path))) == allowance
+
+
+def test_a_safe_threshold_that_is_high_enough_stays():
+    found = with_allowance(Allowance.measured(held_out(1), unseen(news=0.5)), 3)
+    assert found["recommended"]["0.05"]["score"] == 3 and "high enough" in allowance_in_words(found)
+
+
+def test_a_fine_tuning_that_learnt_nothing_gives_no_estimate():
+    assert Allowance.measured(held_out(-1), unseen(news=4)) == Allowance()
+
+
+@pytest.mark.parametrize(
+    ("rows", "left_out"),
+    [
+        (of_both_labels(essay=400, fiction=300, review=200, news=100, poem=9), [{"fiction", "news"}, {"review"}]),
+        (of_both_labels(essay=400) + in_domains(letter=100), [{"letter"}]),
+        (of_both_labels(essay=100) + in_domains(letter=900), []),
+        (rows_of(300, 300), []),
+    ],
+)
+def test_the_smaller_domains_are_left_out_in_turns_while_both_labels_remain(rows, left_out):
+    assert domains_to_leave_out(split_rows(rows, 1000), 2) == left_out
