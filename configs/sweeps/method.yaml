@@ -5,8 +5,9 @@ base:
     # Free paraphrases, as the filter on word swaps would keep the meaning for every reward.
     word_swaps: false
     system_prompt: You rewrite text in different words and keep every fact. Reply with the rewritten text only.
-    draws: 4
-  trainer: {max_steps: 30, groups_per_step: 4}
+    draws: 4    # In validation only, where a chunk that the gate refuses stays unchanged.
+  # Flat groups stay, as the KL term must act on the same samples whatever the reward.
+  trainer: {max_steps: 30, groups_per_step: 4, drop_flat_groups: false}
   reward: {fairness_weight: 0.2}
   validation: {sources: 32}
 arms:

@@ -17,7 +17,7 @@ Breach = tuple[str, Claim, str]  # The kind of fault, where it is, and the words
 _CONTRACTION_OR_ACRONYM = regex.compile(r"\b(?:\w+n['\u2019]t|\p{Lu}{2,5})\b")  # The word lists have few of these.
 _MIN_WORDS_TO_TELL_LANGUAGE = 8
 _MIN_WORDS_TO_REPEAT = 4  # Dialogue may say a shorter sentence once more.
-_POINTS_BACK = regex.compile(r"(?:It|Its|He|His|She|Her|They|Their|This|These)\b")
+_POINTS_BACK = regex.compile(r"(?:It|Its|He|His|She|Her|They|Their|This|These|That|Those)\b")
 _MOST_NAMED = 20  # Of each kind of mark, so that a long text that is full of them is refused quickly.
 
 
@@ -66,20 +66,26 @@ def _of_pronouns(pair: Pair, rewritten: Sequence[Claim]) -> Iterator[Breach]:
     """Sentences that were moved to where their opening pronoun stands for something else."""
     support = {claim.sentence: claim.support for claim in rewritten}
     in_source, in_text = map(_antecedents, pair)
-    taken = set(in_source.values())
-    for sentence, (pronoun, antecedent) in in_text.items():
-        origins, now = (support.get(each, (each,)) for each in (sentence, antecedent))
-        was = {in_source[origin][1] for origin in origins if origin in in_source}
-        if was and was.isdisjoint(now) and any((pronoun, each) in taken for each in now):
+    taken = {(pronoun, named) for pronoun, (named, _) in in_source.values()}
+    for sentence, (pronoun, before) in in_text.items():
+        origins = support.get(sentence, (sentence,))
+        was = {each for origin in origins if origin in in_source for each in in_source[origin][1]}
+        now = {origin for each in before for origin in support.get(each, (each,))}
+        # A reworded sentence has often been fitted to its new place, so it takes a known rival for its pronoun.
+        if was and was.isdisjoint(now) and (sentence in in_source or any((pronoun, each) in taken for each in now)):
             yield "pronoun", Claim("text", sentence, origins, ()), pronoun
 
 
-def _antecedents(text: str) -> dict[str, tuple[str, str]]:
-    """For each sentence that opens with a pronoun: that pronoun, and the last sentence that opened without one."""
-    found, last = {}, ""
+def _antecedents(text: str) -> dict[str, tuple[str, tuple[str, str]]]:
+    """For each sentence that opens with a pronoun: that pronoun, and the sentences that it may point back to.
+
+    Those are the last one that opened without a pronoun, and the one just before.
+    """
+    found, named, previous = {}, "", ""
     for sentence in split_sentences(text):
         if pronoun := _POINTS_BACK.match(sentence):
-            found[sentence] = (pronoun[0], last)
+            found[sentence] = pronoun[0], (named, previous)
         else:
-            last = sentence
+            named = sentence
+        previous = sentence
     return found

@@ -18,7 +18,7 @@ from stealthrl.scoring.user_code import source_files
 # Change these whenever a built-in scorer's numbers change, to invalidate cached scores and running replicas. The second
 # is for sentences' entailments alone, so that a change in their alignment does not cost users their detectors' scores.
 SCORERS_VERSION = "52b9733511a5ea7540feadcfc993c2c0afbb4ab7d11573027bd1f109f0b3dd68"
-ALIGNMENT_VERSION = "2"
+ALIGNMENT_VERSION = "3"
 
 Kind = Literal["classifier", "zero-shot", "python", "semantic", "quality", "custom", "sentences", "swaps", "judge"]
 NLI_KINDS = ("sentences", "swaps", "judge")

@@ -25,6 +25,10 @@ _SHARES_OF_FLAGGED = ("untrained_faithful_evasion", "faithful_evasion", "strict_
 _DECIMALS = {"completion_length": 0, "kl": 4, "reward": 3, "semantic": 3}
 _FEW_SOURCES = 100
 _FEW_SEEDS = 5
+_FILTERED = (
+    "In validation, what the gate refuses of a rewrite stays as in its source. So a policy that loses the meaning "
+    "looks there like one that copies, and only the training figures tell them apart."
+)
 _SCORER_KEYS = ("reward.", "semantic.", "quality.")
 # These change which sources are held out, which of them are flagged, or who judges a rewrite.
 _HELD_OUT_KEYS = ("data.human_sources", "data.flagged_only", "validation.sources", "validation.best_by")
@@ -40,7 +44,8 @@ def summarise(folder: SweepFolder, sweep: Sweep, failures: Mapping[str, str]) ->
     found = finding(arms)
     if changed := next(_changed_functions(runs), None) or _changed_gate(runs):
         found = f"{changed} changed during this sweep, so its arms cannot be compared. Run it again into a new folder."
-    return {"format": FORMAT, "name": sweep.name, "arms": arms, "finding": found, "caveats": [*caveats(arms)]}
+    notes = [*caveats(arms), *[_FILTERED] * any(arm.config.rollout.asks_gate for arm in sweep.arms)]
+    return {"format": FORMAT, "name": sweep.name, "arms": arms, "finding": found, "caveats": notes}
 
 
 def _changed_functions(runs: Sequence[Run]) -> Iterator[str]:
@@ -75,7 +80,9 @@ def _over_finished(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 def _run_summary(run: Run, folder: SweepFolder, failure: str | None) -> dict[str, Any]:
     metrics, validations = run.folder.metric_rows(), run.folder.validation_rows()
     # The last validation is reported, as the best of several noisy ones would flatter every arm.
-    last = validations[-1] | {"untrained_faithful_evasion": validations[0]["faithful_evasion"]} if validations else {}
+    first, last = (validations[0], validations[-1]) if validations else ({}, {})
+    if has_lenient_verdicts(first) == has_lenient_verdicts(last):
+        last = last | {"untrained_faithful_evasion": first.get("faithful_evasion")}
     training = {key: [row[key] for row in metrics[-LAST_STEPS:] if key in row] for key in TRAINING}
     return {
         "seed": run.config.seed,

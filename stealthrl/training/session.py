@@ -42,6 +42,7 @@ async def run_training(
     async with backend.trainer(stage, state.learner if state else None) as workers:
         scorer = JoinedScorer([each for each in workers.scorers if each.spec.kind != "swaps"])
         detectors = JoinedScorer([each for each in workers.scorers if each.spec.is_detector])
+        twin = twin if twin and state is None and await _is_measured_alike(twin, config, detectors) else None
         setup = await _set_up(config, recorder.folder, detectors, state.step if state else 0, twin)
         sources, engine = setup.split.training, workers.sampler.engine
         say(f"Training {config.model.name} on {counted(len(sources), 'source')}, sampling with {engine}.")
@@ -54,9 +55,7 @@ async def run_training(
         recorder.start(setup.calibration)
         with closing(recorder):
             if state is None and validator.is_due(0) and not recorder.folder.validation_rows():
-                untrained = twin.validation_rows()[0] if twin else None
-                if untrained is None or has_lenient_verdicts(untrained):
-                    untrained = await validator(workers.state.adapter)
+                untrained = twin.validation_rows()[0] if twin else await validator(workers.state.adapter)
                 recorder.record_validation(untrained, workers.state.adapter)
             schedule = PromptSchedule(sources, config)
             await train(config, schedule, parts, state or TrainingState(workers.state), recorder.record)
@@ -76,6 +75,13 @@ def _open(plan: TrainingPlan, output: Output) -> TrainingState | None:
         output.publish()
     say(f"Resuming {output.name} after step {state.step}." if state else f"Starting a run in {output.name}.")
     return state
+
+
+async def _is_measured_alike(twin: RunFolder, config: Config, detectors: Scorer) -> bool:
+    """Whether the gate and the detectors still answer as they did. Another machine may have another precision."""
+    if not (stored := twin.read_calibration()) or any(map(has_lenient_verdicts, twin.validation_rows())):
+        return False
+    return stored == await recalibrated(stored, config, twin.read_sources(), twin.read_human_rows(), detectors)
 
 
 async def _set_up(config: Config, folder: RunFolder, detectors: Scorer, step: int, twin: RunFolder | None) -> RunSetup:

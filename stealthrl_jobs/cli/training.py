@@ -45,7 +45,11 @@ def train(
     runtime = Runtime([plan.stage()], backend or "ray")
     runtime.usage("train").name_ignored(config, overrides or ())
     runtime.import_functions()
-    comments = [f"{counted(len(plan.sources), 'source')}.", *runtime.plans[0].describe()]
+    narrowed = plan.config.data.flagged_only or plan.config.data.max_sources
+    comments = [
+        f"{counted(len(plan.sources), 'source')}{' to choose from' if narrowed else ''}.",
+        *runtime.plans[0].describe(),
+    ]
     print(dump_config(plan.config), *(f"# {line}" for line in comments), sep="\n")
     runtime.check()
     for warning in plan.warnings():

@@ -90,6 +90,7 @@ def test_a_number_of_any_length_is_read():
             "Zinc was tried. It cured. Iron was tried. It failed.",
             "Iron was tried. It failed. We tried zinc. It cured.",
         ),
+        ("The mill opened. It grew fast. It closed.", "The mill opened. The mill grew fast. It closed."),
         ("Of the two, one is old.", "Of course, of the two one is old...\n"),
     ],
 )
@@ -114,6 +115,8 @@ def test_the_same_facts_in_other_words_break_no_rule(source, text):
             "pronoun",
             ["It"],
         ),
+        ("Tom came. He resigned. Bill took over.", "Tom came. Bill took over. He resigned.", "pronoun", ["He"]),
+        ("Ford came. That raised pay. Fiat left.", "Ford came. Fiat left. That raised pay.", "pronoun", ["That"]),
         (BRIDGE, f"Here you go: {BRIDGE}", "no prose", ["Here you go:"]),
         (BRIDGE, f"Rewritten: {BRIDGE}", "no prose", ["Rewritten:"]),
         (BRIDGE, f"{BRIDGE} ---", "no prose", ["---"]),

@@ -94,7 +94,8 @@ def test_arms_that_two_releases_judged_are_not_ranked(tmp_path):
     folder, sweep = make_sweep(tmp_path, {"a": [0.9], "b": [0.1]})
     later = folder.runs(sweep)[1].folder
     append_rows(later.validation, [later.validation_rows()[-1] | {"rewrites": [{"reasons": []}]}])
-    assert "judging of meaning changed during this sweep" in write_report(folder, sweep, {})["finding"]
+    assert "judging of meaning changed during this sweep" in (summary := write_report(folder, sweep, {}))["finding"]
+    assert ["untrained_faithful_evasion" in arm["validation"] for arm in summary["arms"]] == [True, False]
 
 
 def test_a_run_killed_before_its_report_is_not_finished(tmp_path):
