@@ -7,12 +7,13 @@ score of held-out human text and 1 at that of AI text.
 import json
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from stealthrl.bootstrap import threshold_at
 from stealthrl.config import TARGETS, DetectorConfig
+from stealthrl.errors import UserError
 from stealthrl.hardening.comparison import MAIN_TARGET
 from stealthrl.hardening.splits import MIN_AI_ROWS, MIN_HUMAN_ROWS, RepairRows, domain_of, is_human
 from stealthrl.hardening.thresholds import Scored, named, threshold_entry
@@ -31,7 +32,8 @@ class Allowance:
     def measured(cls, held_out: Scored, unseen: Scored) -> Self:
         """What one fine-tuning needed for the human texts of the domains that it never saw."""
         human, ai = _means(held_out)
-        if not unseen or ai <= human:
+        # On a scale that is shorter than the noise, a position means nothing.
+        if not unseen or ai - human <= statistics.pstdev([s for row, s in held_out if row.label == "human"] or [0]):
             return cls()
         by_domain, pooled = defaultdict(list), [score for _, score in unseen]
         for row, score in unseen:
@@ -45,10 +47,13 @@ class Allowance:
         return cls({str(target): (needed(target) - human) / (ai - human) for target in TARGETS}, sorted(by_domain))
 
     @classmethod
-    def inherited(cls, base: ModelRef) -> Self | None:
-        """That of a base that is a repair itself. It knows the domains, so leaving them out would show nothing."""
-        path = file_beside_weights(base, THRESHOLDS_FILE)
-        return cls(**json.loads(path.read_bytes()).get("allowance", {})) if path else None
+    def of_repair(cls, model: ModelRef) -> Self:
+        """The allowance that a model carries, which is none unless it is a repair."""
+        path = file_beside_weights(model, THRESHOLDS_FILE)
+        try:
+            return cls(**json.loads(path.read_bytes()).get("allowance", {})) if path else cls()
+        except (ValueError, TypeError, AttributeError):
+            raise UserError(f"{path} is damaged. Without it, a repair estimates its allowance anew.") from None
 
     def __or__(self, other: Self) -> "Allowance":
         """The allowance that covers both."""
@@ -70,17 +75,18 @@ class Allowance:
         return thresholds | {"recommended": raised, "allowance": asdict(self)}
 
 
-def domains_to_leave_out(rows: RepairRows, tunings: int) -> list[set[str]]:
-    """The domains that each short fine-tuning goes without. All keep the largest, and the others take turns."""
-    sizes, humans = Counter(map(domain_of, rows.training)), Counter(map(domain_of, filter(is_human, rows.training)))
-    smaller = [domain for domain, _ in sizes.most_common()[1:] if domain and humans[domain] >= MIN_HUMAN_ROWS]
-    turns = [set(smaller[first::2]) for first in range(tunings)]
+def domains_to_leave_out(rows: RepairRows, tunings: int, known: Container[str | None] = ()) -> list[set[str]]:
+    """The domains that each short fine-tuning goes without, in turns by size. The detector has `known` some before."""
+    humans = Counter(map(domain_of, filter(is_human, rows.training)))
+    ((with_most_ai, _),) = Counter(map(domain_of, rows.sources)).most_common(1)  # Every fine-tuning keeps it.
+    able = [name for name, size in humans.most_common() if name and name not in known and size >= MIN_HUMAN_ROWS]
+    turns = [set([name for name in able if name != with_most_ai][first::2]) for first in range(tunings)]
     return [domains for domains in turns if domains and _is_enough(rows.without(domains))]
 
 
 def allowance_in_words(thresholds: Row) -> str:
     if "allowance" not in thresholds:
-        return "No other kind of writing was checked or allowed for. An allowance takes data of several domains."
+        return "No other kind of writing was checked or allowed for: no fine-tuning without a domain gave an estimate."
     added, domains = thresholds["recommended"][MAIN_TARGET]["allowance"], named(thresholds["allowance"]["domains"])
     how = f"was raised by {added:.2f} log-odds" if added else "was high enough as it stood"
     return (

@@ -169,7 +169,8 @@ class RepairEvaluation:
         _, overlaps = mark_training_texts(methods, attacking, self._inputs)
         runs = [{"method": method, "run": run} for method, (run, _) in self._runs.items()]
         about = {"judge": config.evaluation.judge if old else None, "runs": runs}
-        thresholds = [pipeline.thresholds(each) for each in detectors.values()]
+        unseen = [value for column, value in self._left_out.items() if column == "domain"]
+        thresholds = [pipeline.thresholds(each, unseen if role == UNSEEN else ()) for role, each in detectors.items()]
 
         def analysis(inputs: Inputs, methods: list[Method], notes: list[str]) -> Analysis:
             tested = zip(config.evaluation.detectors, thresholds, strict=True)

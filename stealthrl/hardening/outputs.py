@@ -28,7 +28,8 @@ from stealthrl.records import Record, Row
 from stealthrl.text import count_words
 
 _COLUMNS = ("id", "text", "label", "group", "document", "domain", "generator", "method")
-_FOLDERS = re.compile(r"(?<![\w.])[/~]\S*/")  # Of a path on the user's machine, which a published card must not show.
+# The folders of a path or a URI, which a published card must not show. A round's tells its detector from the last.
+_FOLDERS = re.compile(r"(?:\w+:/|(?<![\w.]))[/~](?:(?!round-\d+/)[^\s/]*/)+")
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import compress
 
 from stealthrl.attacks.by_model import screened
 from stealthrl.bootstrap import threshold_at
@@ -15,7 +16,7 @@ from stealthrl.hardening.allowance import Allowance, allowance_in_words, domains
 from stealthrl.hardening.comparison import AFTER, BEFORE, MAIN_TARGET
 from stealthrl.hardening.outputs import Provenance, write_card, write_rows
 from stealthrl.hardening.plan import RepairData, RepairPlan, attack_config, policy_of_round
-from stealthrl.hardening.splits import RepairRows, domain_of, is_human
+from stealthrl.hardening.splits import MIN_HUMAN_ROWS, RepairRows, domain_of, is_human
 from stealthrl.hardening.stored import TRAINING_FILE, TuningFolder, is_tuned, learnt_rewrites
 from stealthrl.hardening.thresholds import scored, scores_of, thresholds_of, write_thresholds
 from stealthrl.hardening.tuning import ROWS_TO_SEE, FineTuneSchedule, epochs_for
@@ -28,7 +29,7 @@ from stealthrl.models.normaliser import normalises
 from stealthrl.protocols import Output
 from stealthrl.records import LearnerState, Pair, Record, Row
 from stealthrl.rewriting import Policy
-from stealthrl.scoring.fingerprints import write_fingerprints
+from stealthrl.scoring.fingerprints import trained_on, write_fingerprints
 from stealthrl.scoring.specs import ai_signs
 from stealthrl.stages import tuning_stage, with_own_resources
 from stealthrl.training.plan import TrainingPlan, check_same_config, check_same_sources
@@ -47,21 +48,26 @@ class RepairPipeline:
         self.detectors = {BEFORE: plan.detector}  # By role, in the order of the rounds.
         self.attackers: dict[str, list[str]] = {}  # By a detector's role, the policies that found its weaknesses.
         self._data, self._rows, self._spec = data, rows, plan.spec
-        self._allowance, self._misses = Allowance(), Misses()
+        self._allowance = self._inherited = Allowance.of_repair(plan.spec.models[0])
+        self._misses = Misses()
         self._thresholds: dict[str, Row] = {}
 
     def repair(self) -> Provenance:
         """Writes the repaired detector with its thresholds and model card."""
-        folder, training, rounds = self.output.folder, list(self._rows.training), self.config.harden.rounds or 1
-        self._estimate_allowance()
+        folder, settings, training = self.output.folder, self.config.harden, list(self._rows.training)
+        rounds = settings.rounds or 1
         for number in range(1, rounds + 1):
             if rounds > 1:
                 say(f"Round {number} of {rounds}.", "bold cyan")
             role = AFTER if number == rounds else f"round-{number}"
-            training += self._attack(number, is_in_use=is_tuned(folder, role))
+            policies = self._attackers_of(number, is_in_use=is_tuned(folder, role))
+            self.attackers[[*self.detectors][-1]], self.policies = list(policies), self.policies | policies
+            training += self._faithful_rewrites(policies, self._rows.to_rewrite(settings.rewritten_texts, number))
+            if number == 1:
+                self._estimate_allowance()
             self._find_misses(training)
             if role == AFTER and not is_tuned(folder):
-                weights = label_weights(training, self.config.harden, self._misses.among(training))
+                weights = label_weights(training, settings, self._misses.among(training))
                 write_rows(folder / TRAINING_FILE, training, self._data.by, weight=weights)
             self.detectors[role] = self.fine_tune(role, training)
         write_rows(folder / "held_back.jsonl", self._rows.held_out, self._data.by)
@@ -77,14 +83,15 @@ class RepairPipeline:
             write_card(folder / "detector", made)
         return made
 
-    def thresholds(self, detector: DetectorConfig) -> Row:
-        """Those of the held-out rows. A detector that has learnt from the data also gets the allowance."""
+    def thresholds(self, detector: DetectorConfig, unseen: Container[str] = ()) -> Row:
+        """Those of the held-out rows, with the detector's allowance. No row of an `unseen` domain has a say."""
         if detector.name not in self._thresholds:
-            humans = scored(self.cache, self.config, detector, self._rows.calibration)
+            rows = rest if len((rest := self._rows.without(unseen)).calibration) >= MIN_HUMAN_ROWS else self._rows
+            humans = scored(self.cache, self.config, detector, rows.calibration)
             found = thresholds_of(detector, humans, self.config, self._data.by)
-            if detector != self.detectors[BEFORE] and self._allowance.domains:
-                held_out = scored(self.cache, self.config, detector, self._rows.held_out)
-                found = self._allowance.added_to(found, detector, held_out)
+            allowance = self._inherited if detector == self.detectors[BEFORE] else self._allowance
+            if allowance.domains:
+                found = allowance.added_to(found, detector, scored(self.cache, self.config, detector, rows.held_out))
             self._thresholds[detector.name] = found
         return self._thresholds[detector.name]
 
@@ -94,13 +101,14 @@ class RepairPipeline:
         Thresholds come from the held-out rows, as a repaired detector is overconfident on the rows that it trained on.
         """
         output, config = self.output.subfolder(folder_name), attack_config(self.config, against)
-        plan, folder = TrainingPlan(config, self._rows.sources, self._rows.calibration), RunFolder(output.folder)
-        if folder.config.exists():
+        if (folder := RunFolder(output.folder)).config.exists():
             stored = folder.read_config()
             if [each.name for each in stored.reward.detectors] == [against.name]:
                 stored = attack_config(stored, against)  # A URI's local copy has a new path at each start.
+            config = config.updated({"data.flagged_only": stored.data.flagged_only})  # It may have been dropped below.
             check_same_config(stored, config)
-            check_same_sources(folder.read_sources(), plan.sources)
+            check_same_sources(folder.read_sources(), self._rows.sources)
+        plan = TrainingPlan(config, self._rows.sources, self._rows.calibration)
         state = folder.latest_state()
         if not (state and (is_in_use or (state.step == config.trainer.max_steps and folder.report.exists()))):
             say(f"Training a policy against {against.name}.", "bold")
@@ -110,8 +118,7 @@ class RepairPipeline:
                 self.cache.backend.run(run_training(plan, self.cache.backend, output, time.monotonic()))
             except NothingFlaggedError:  # Such a detector needs its repair most.
                 warn(f"{against.name} flags none of the AI texts, so the policy trains on unflagged ones.")
-                folder.config.unlink()
-                self.config = self.config.updated({"data.flagged_only": False})
+                folder.write_config(config.updated({"data.flagged_only": False}))
                 return self.train_policy(against, folder_name)
         return Policy(config, folder.read_policy())
 
@@ -159,11 +166,10 @@ class RepairPipeline:
 
     def _estimate_allowance(self) -> None:
         """Each short fine-tuning also shows which human texts a detector accuses if it has not seen their kind."""
-        if inherited := Allowance.inherited(self._spec.models[0]):
-            self._allowance = inherited
-            return
         humans = list(filter(is_human, [*self._rows.training, *self._rows.held_out]))
-        for number, domains in enumerate(domains_to_leave_out(self._rows, self.config.harden.allowance_tunings), 1):
+        known = {domain_of(row) for row in compress(humans, trained_on(self.detectors[BEFORE], humans))}
+        turns = domains_to_leave_out(self._rows, self.config.harden.allowance_tunings, known)
+        for number, domains in enumerate(turns, start=1):
             say(f"Leaving out {printable(', '.join(sorted(domains)))}, to see how a new kind of writing fares.", "bold")
             rest = self._rows.without(domains)
             detector = self.fine_tune(f"allowance-{number}", rest.training, is_short=True)
@@ -172,18 +178,17 @@ class RepairPipeline:
             self._allowance |= Allowance.measured(seen, unseen)
             threshold = threshold_at([score for row, score in seen if row.label == "human"], float(MAIN_TARGET))
             self._misses.accused |= {row.text for row, score in unseen if score > threshold}
+        if self._allowance.positions.get(MAIN_TARGET, 0) > 1:
+            warn(
+                "Some human text of a new kind scores as AI text does, so the recommended threshold will catch little."
+            )
 
-    def _attack(self, number: int, is_in_use: bool) -> list[Record]:
-        """A round's rewrites, by a policy that is trained against the latest detector unless the user gave some."""
-        role, policies = [*self.detectors][-1], self.policies
-        if number > 1 or not policies:
-            name = policy_of_round(number)
-            policies = {name: self.train_policy(self.detectors[role], name, is_in_use)}
-        self.attackers[role], self.policies = list(policies), self.policies | policies
-        sources = self._rows.to_rewrite(self.config.harden.rewritten_texts, number)
-        if not (rewrites := self._faithful_rewrites(policies, sources)):
-            warn("No rewrite keeps its meaning, so the detector learns nothing from this attack.")
-        return rewrites
+    def _attackers_of(self, round_number: int, is_in_use: bool) -> dict[str, Policy]:
+        """The user's policies in the first round, or else one that is trained against the latest detector."""
+        if round_number == 1 and self.policies:
+            return self.policies
+        name = policy_of_round(round_number)
+        return {name: self.train_policy([*self.detectors.values()][-1], name, is_in_use)}
 
     def _find_misses(self, training: Sequence[Record]) -> None:
         """Notes the human texts that the latest detector flags, and the rewrites that it does not."""
@@ -215,4 +220,6 @@ class RepairPipeline:
         }
         kept = [row for pair, row in rewrites.items() if pair in passed]
         say(f"Rewrites that keep the meaning, and are no copies: {len(kept):,} of {len(made) * len(sources):,}.")
+        if not kept:
+            warn("No rewrite keeps its meaning, so the detector learns nothing from this attack.")
         return kept

@@ -15,7 +15,7 @@ from stealthrl.config import (
     load_config,
     named_detectors,
 )
-from stealthrl.config.loading import sets_a_policy
+from stealthrl.config.loading import keys_in_file, keys_in_overrides, preset_names, sets_a_policy
 from stealthrl.data.cells import NEEDS_LABEL, cell_text
 from stealthrl.data.reader import Source, read_data
 from stealthrl.data.settings import name_unused_keys
@@ -70,7 +70,8 @@ class RepairPlan:
         if not runs and self.spec.kind == "classifier":
             self.config = _own_attackers_config(config, overrides, folder)
         if folder and self.spec.kind == "classifier":
-            self.config = self.config.updated({"harden": resumed_settings(folder, self.config.harden)})
+            given = {*keys_in_file(config), *keys_in_overrides(overrides)}
+            self.config = self.config.updated({"harden": resumed_settings(folder, self.config.harden, given)})
 
     @property
     def spec(self) -> ScorerSpec:
@@ -128,6 +129,7 @@ def _own_attackers_config(config: str | None, overrides: Sequence[str], folder: 
     """The config of a repair that trains its own policy. The default preset is too short to find a weakness."""
     if folder and (begun := RunFolder(folder / policy_of_round(1))).config.exists():
         base = with_folders_unpinned(begun.read_config())
+        config = None if config in preset_names() else config  # A later release's preset has other settings.
     elif sets_a_policy(config):
         return load_config(config, overrides)
     else:

@@ -19,7 +19,7 @@ MIN_AI_ROWS = 10
 
 _HELD_OUT_SHARE = 0.2
 _LEFT_TO_TRAIN_ON = 40  # The human documents that a slice must keep, if it gives up more than its share.
-_VALIDATION_SHARE = 0.1  # The most of the rows that a domain may have, to be spared from training unasked.
+_VALIDATION_SHARE = 0.1  # The most of either label that a domain may have, to be spared from training unasked.
 _FEWEST_VALIDATED, _MOST_VALIDATED = 30, 200  # Rows of each label.
 _LABELS: tuple[Label, ...] = ("human", "ai")
 
@@ -76,7 +76,8 @@ def _validation_domain(rows: Sequence[Record], wanted: str | None) -> str | None
     sizes = Counter(map(domain_of, rows))
     able = [name for name in sizes if name and all(counts[name, label] >= _FEWEST_VALIDATED for label in _LABELS)]
     if wanted == "auto":
-        spare = [name for name in able if sizes[name] <= _VALIDATION_SHARE * len(rows) and len(sizes) > 2]
+        most = {label: _VALIDATION_SHARE * sum(row.label == label for row in rows) for label in _LABELS}
+        spare = [name for name in able if len(sizes) > 2 and all(counts[name, each] <= most[each] for each in most)]
         return min(spare, key=lambda name: (sizes[name], name), default=None)
     if wanted is not None and (wanted not in able or len(sizes) == 1):
         rule = f"harden.validation_domain must be one of several domains, with {_FEWEST_VALIDATED} rows of each label"

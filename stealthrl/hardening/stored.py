@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from stealthrl.training.run_folder import list_checkpoints, load_checkpoint, wri
 
 FORMAT = 1
 TRAINING_FILE = "training.jsonl"
+_RECIPE_FILE = "recipe.json"
 
 # Version 0.1.0 lacked these keys. With these values, a repair that it began goes on as it began.
 _AS_IN_0_1: dict[str, Any] = {
@@ -39,7 +40,7 @@ _TUNING_KEYS |= {"rewrite_weight", "miss_weight", "weighted_by", "max_group_weig
 class TuningFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._recipe = path / "recipe.json"
+        self._recipe = path / _RECIPE_FILE
         self._metrics = path / "metrics.jsonl"
         self._checkpoints = path / "checkpoints"
         self._best = path / "best"
@@ -59,13 +60,16 @@ class TuningFolder:
         }
         self.path.mkdir(parents=True, exist_ok=True)
         if not (checkpoints := list_checkpoints(self._checkpoints)):
-            write_atomically(self._recipe, json.dumps(recipe, indent=1).encode())
+            write_atomically(
+                self._recipe, json.dumps(recipe | {"rounds": config.harden.rounds or 1}, indent=1).encode()
+            )
             write_atomically(self._metrics, b"")
             return None, []
         if_absent = _AS_IN_0_1 | {"mistyped_rows": 0.0, "rewritten_texts": config.harden.rewritten_texts}
         stored = {f"harden.{key}": value for key, value in if_absent.items()} | json.loads(self._recipe.read_bytes())
         if changed := [key for key, value in recipe.items() if stored.get(key) != value]:
-            raise UserError(f"Cannot resume {self.path} with another {' and '.join(changed)}. Choose another --out.")
+            advice = f"{self._recipe} has what it began with. For another, choose another --out."
+            raise UserError(f"Cannot resume with another {' and '.join(changed)}. {advice}")
         state = load_checkpoint(checkpoints[-1])
         truncate_log(self._metrics, lambda row: row["step"] <= state.step)
         return state.learner, [row for row, _ in read_rows(self._metrics)]
@@ -93,21 +97,26 @@ def is_tuned(repair: Path, role: str = AFTER) -> bool:
     return bool(list_checkpoints(repair / "tuning" / role / "checkpoints"))
 
 
-def resumed_settings(repair: Path, asked: HardenConfig) -> HardenConfig:
-    """The settings to go on with. A key that is left at its default keeps the folder's rounds and 0.1.0's ways."""
+def resumed_settings(repair: Path, asked: HardenConfig, given: Container[str]) -> HardenConfig:
+    """The folder's own settings, but for the dotted config keys that the command has `given` anew."""
     file = repair / "config.yaml"
     stored = parse_yaml(file.read_text("utf-8"), str(file)) if file.exists() else None
     if not isinstance(stored, dict) or "harden" not in stored:
         return asked
-    begun, default = HardenConfig.model_validate(_AS_IN_0_1 | stored["harden"]), HardenConfig()
-    kept = {key: old for key, old in _AS_IN_0_1.items() if getattr(begun, key) == old} | {"rounds": begun.rounds}
-    settings = asked.updated({key: old for key, old in kept.items() if getattr(asked, key) == getattr(default, key)})
-    if is_tuned(repair) and (settings.rounds or 1) != (rounds := begun.rounds or 1):
+    anew = {key: value for key, value in asked if f"harden.{key}" in given}
+    settings = HardenConfig.model_validate(_AS_IN_0_1 | stored["harden"]).updated(anew)
+    if not is_tuned(repair):
+        return settings
+    # config.yaml can be older than the fine-tuning, as a resume replaces it only together with the report.
+    rounds = json.loads((repair / "tuning" / AFTER / _RECIPE_FILE).read_bytes()).get("rounds", 1)
+    if rounds == (settings.rounds or 1):
+        return settings
+    if "rounds" in anew:
         raise UserError(
             f"Cannot resume with other --rounds, as this repair's detector is that of {counted(rounds, 'round')}. "
             "Choose another --out, and give this one's policies as --run."
         )
-    return settings
+    return settings.updated({"rounds": rounds})
 
 
 def learnt_rewrites(repair: Path) -> dict[str, set[tuple[str, str]]]:

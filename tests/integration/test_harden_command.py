@@ -89,7 +89,8 @@ def rounds(tmp_path_factory, settings, classifier):
     first.process.kill()
     first.finish(-signal.SIGKILL)
     said = start("--resume").finish().stderr
-    return SimpleNamespace(out=out, said=said, results=json.loads((out / "results.json").read_text()))
+    results = json.loads((out / "results.json").read_text())
+    return SimpleNamespace(out=out, said=said, results=results, data=files[1])
 
 
 def test_each_round_attacks_the_last_ones_detector_and_keeps_its_rewrites(rounds):
@@ -254,3 +255,13 @@ def test_a_detector_that_has_learnt_from_other_rows_is_not_resumed(tmp_path, cla
     detector = f'reward.detectors=[{{name: "hf:{classifier}", min_words: 1}}]'
     arguments = ["--data", write(tmp_path / "data.jsonl", data), "--set", detector, "--out", out, "--resume"]
     assert "learnt from other rows" in Command("harden", "--detector", f"hf:{classifier}", *arguments).finish(2).stderr
+
+
+def test_a_repair_of_a_repair_inherits_its_allowance_and_tests_it_with_that(rounds, tmp_path):
+    quick = {"harden": {"epochs": 1, "rewritten_texts": 0}}
+    detector = {"name": f"hf:{rounds.out}/detector", "min_words": 1}
+    again = stealthrl.harden(detector, rounds.data, runs=rounds.out / "policy", out=tmp_path, overrides=quick)
+    first = json.loads((rounds.out / "detector" / THRESHOLDS_FILE).read_text())
+    assert again.thresholds["allowance"] == first["allowance"] and not (tmp_path / "tuning/allowance-1").exists()
+    tested = entry(again.evaluation.results, method="none", detector=detector["name"])
+    assert tested["threshold"]["given"] == pytest.approx(first["recommended"]["0.05"]["score"], abs=0.5)

@@ -49,9 +49,9 @@ def test_the_larger_estimate_is_added_on_the_final_detectors_own_scale(tmp_path)
     assert "raised by 8.40 log-odds" in allowance_in_words(raised) and "out news, poem," in allowance_in_words(raised)
     assert "No other kind" in allowance_in_words(with_allowance(Allowance(), 3))
 
-    assert Allowance.inherited(ModelRef(str(tmp_path))) is None
+    assert Allowance.of_repair(ModelRef(str(tmp_path))) == Allowance()
     (tmp_path / THRESHOLDS_FILE).write_text(json.dumps(raised))
-    assert Allowance.inherited(ModelRef(str(tmp_path))) == allowance
+    assert Allowance.of_repair(ModelRef(str(tmp_path))) == allowance
 
 
 def test_a_safe_threshold_that_is_high_enough_stays():
@@ -60,7 +60,13 @@ def test_a_safe_threshold_that_is_high_enough_stays():
 
 
 def test_a_fine_tuning_that_learnt_nothing_gives_no_estimate():
-    assert Allowance.measured(held_out(-1), unseen(news=4)) == Allowance()
+    weak = [(each, score - 9.5 * (each.label == "ai")) for each, score in held_out(1)]
+    assert Allowance.measured(weak, unseen(news=4)) == Allowance.measured(held_out(-1), unseen(news=4)) == Allowance()
+
+
+def test_a_domain_that_the_detector_knows_from_an_earlier_repair_is_not_left_out():
+    split = split_rows(of_both_labels(essay=400, fiction=300, news=100), 1000)
+    assert domains_to_leave_out(split, 2, known={"essay", "fiction"}) == [{"news"}]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +74,8 @@ def test_a_fine_tuning_that_learnt_nothing_gives_no_estimate():
     [
         (of_both_labels(essay=400, fiction=300, review=200, news=100, poem=9), [{"fiction", "news"}, {"review"}]),
         (of_both_labels(essay=400) + in_domains(letter=100), [{"letter"}]),
-        (of_both_labels(essay=100) + in_domains(letter=900), []),
+        (of_both_labels(essay=200) + in_domains(letter=900), [{"letter"}]),
+        (of_both_labels(essay=30) + in_domains(letter=900), []),
         (rows_of(300, 300), []),
     ],
 )

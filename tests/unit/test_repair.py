@@ -20,7 +20,7 @@ from stealthrl.hardening.outputs import Provenance, reported, write_card, write_
 from stealthrl.hardening.plan import RepairPlan, choose_left_out, usable_rows, without
 from stealthrl.hardening.self_test import failures
 from stealthrl.hardening.splits import apart_from, calibration_only, repair_rows, split_rows
-from stealthrl.hardening.stored import resumed_settings
+from stealthrl.hardening.stored import TuningFolder, resumed_settings
 from stealthrl.hardening.thresholds import lower_thresholds, recommendations, thresholds_of
 from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef
 from stealthrl.records import Record
@@ -129,6 +129,11 @@ def test_a_domain_that_can_be_spared_is_held_out_whole_to_choose_the_checkpoint(
     split = repair_rows(rows, CONFIG.updated({"harden.validation_domain": wanted}))
     assert split.validation_domain == chosen and len(split.training) + len(split.held_out) == len(rows)
     assert set(split.validation) == {each for each in rows if each.columns["domain"] == chosen} <= set(split.held_out)
+
+
+def test_the_only_domain_with_ai_text_is_not_spared_however_small():
+    rows = of_both_labels(essay=200) + in_domains(letter=2000, poem=2000)
+    assert repair_rows(rows, CONFIG).validation_domain is None
 
 
 def test_a_validation_domain_that_the_data_lacks_is_refused():
@@ -302,19 +307,30 @@ def test_the_report_and_the_card_give_the_rates_and_keep_a_users_text_as_text(tm
     assert "&lt;img src=x&gt;" in page and name not in page and "not shown to withstand one" in page
 
 
-def test_a_repair_that_an_earlier_release_began_goes_on_as_it_began(tmp_path):
-    old = resumed_settings(CHECKOUT / "tests/stored/format-1/repair", HardenConfig(edited_rows=0.5))
-    assert (old.held_out_documents, old.normalise, old.weighted_by, old.edited_rows) == (0, False, ["group"], 0.5)
-    for settings in (old.updated({"edited_rows": 0}), HardenConfig(rounds=3)):
-        (tmp_path / "config.yaml").write_text(dump_config(CONFIG.updated({"harden": settings})))
-        assert resumed_settings(tmp_path, HardenConfig()) == settings
-
-
-def test_a_tuned_repair_is_not_resumed_with_other_rounds():
+def test_a_resumed_repair_keeps_its_settings_or_those_of_the_release_that_began_it(tmp_path):
     stored = CHECKOUT / "tests/stored/format-1/repair"
-    assert resumed_settings(stored, HardenConfig(rounds=1)).rounds == 1
-    with pytest.raises(UserError, match="that of 1 round"):
-        resumed_settings(stored, HardenConfig(rounds=2))
+    old = resumed_settings(stored, HardenConfig(), {"harden.edited_rows"})
+    assert (old.held_out_documents, old.normalise, old.learning_rate, old.edited_rows) == (0, False, 0.003, 0.2)
+    for settings in (old, HardenConfig(rounds=3, fresh_attack=False)):
+        (tmp_path / "config.yaml").write_text(dump_config(CONFIG.updated({"harden": settings})))
+        assert resumed_settings(tmp_path, HardenConfig(), ()) == settings
+
+
+def test_the_last_fine_tuning_fixes_the_rounds(tmp_path):
+    (tmp_path / "config.yaml").write_text("harden: {rounds: 2}")
+    assert resumed_settings(tmp_path, HardenConfig(rounds=3), {"harden.rounds"}).rounds == 3
+    TuningFolder(tmp_path / "tuning/after").open(ModelRef("a"), [1], [], CONFIG.updated({"harden.rounds": 3}))
+    (tmp_path / "tuning/after/checkpoints").mkdir()
+    (tmp_path / "tuning/after/checkpoints/step-00000001.zip").touch()
+    assert resumed_settings(tmp_path, HardenConfig(), ()).rounds == 3
+    with pytest.raises(UserError, match="that of 3 rounds"):
+        resumed_settings(tmp_path, HardenConfig(rounds=2), {"harden.rounds"})
+
+
+def test_a_begun_policy_keeps_its_config_when_the_preset_is_repeated(tmp_path, classifier):
+    (tmp_path / "policy").mkdir()
+    (tmp_path / "policy/config.yaml").write_text(dump_config(load_config("cpu", ["data.max_sources=7"])))
+    assert RepairPlan(f"hf:{classifier}", {}, "cpu", [], tmp_path).config.data.max_sources == 7
 
 
 def test_extra_human_text_needs_no_label_and_is_a_domain_of_its_own(tmp_path, classifier):
