@@ -68,6 +68,15 @@ class JoinedScorer:
         columns = await together(scorer.score(pairs) for scorer in self.scorers)
         return [{k: v for column in columns for k, v in column[row].items()} for row in range(len(pairs))]
 
+    @classmethod
+    def of_rewrites(cls, scorers: Sequence[RunningScorer]) -> Self:
+        """All that read a whole rewrite. The scorer of swaps reads only phrases."""
+        return cls([each for each in scorers if each.spec.kind != "swaps"])
+
+    @classmethod
+    def of_detectors(cls, scorers: Sequence[RunningScorer]) -> Self:
+        return cls([each for each in scorers if each.spec.is_detector])
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -78,8 +87,8 @@ class Gate:
 
     @classmethod
     def among(cls, scorers: Sequence[RunningScorer]) -> "Gate":
-        sentences = [each for each in scorers if each.spec.has_nli_model and each.spec.kind != "swaps"]
-        return cls(JoinedScorer(sentences), JoinedScorer([each for each in scorers if each.spec.kind == "swaps"]))
+        sentences = JoinedScorer.of_rewrites([each for each in scorers if each.spec.has_nli_model])
+        return cls(sentences, JoinedScorer([each for each in scorers if each.spec.kind == "swaps"]))
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,8 @@ async def run_training(
         return
     say(f"Loading {', '.join([*stage.actors, *(spec.name for spec in stage.scorers)])}.")
     async with backend.trainer(stage, state.learner if state else None) as workers:
-        scorer = JoinedScorer([each for each in workers.scorers if each.spec.kind != "swaps"])
-        detectors = JoinedScorer([each for each in workers.scorers if each.spec.is_detector])
+        scorer = JoinedScorer.of_rewrites(workers.scorers)
+        detectors = JoinedScorer.of_detectors(workers.scorers)
         twin = twin if twin and state is None and await _is_measured_alike(twin, config, detectors) else None
         setup = await _set_up(config, recorder.folder, detectors, state.step if state else 0, twin)
         sources, engine = setup.split.training, workers.sampler.engine

@@ -24,8 +24,8 @@ class Validator:
     def __init__(self, config: Config, setup: RunSetup, sampler: Sampler, scorers: Sequence[RunningScorer]) -> None:
         self._config, self._calibration, self._sources = config, setup.calibration, setup.split.validation
         self._sampler, self._gate = sampler, Gate.among(scorers)
-        self._scorer = JoinedScorer([each for each in scorers if each.spec.kind != "swaps"])
-        self._detectors = JoinedScorer([each for each in scorers if each.spec.is_detector])
+        self._scorer = JoinedScorer.of_rewrites(scorers)
+        self._detectors = JoinedScorer.of_detectors(scorers)
         self._original_scores: list[dict[str, float]] = []
 
     def is_due(self, step: int) -> bool:
