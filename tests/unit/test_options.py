@@ -28,7 +28,12 @@ from tests.score_files import entry, normal, said, scored, write
 COMMANDS = dict(typer.main.get_command(app).commands)
 COMMANDS |= {f"serve {name}": command for name, command in COMMANDS.pop("serve").commands.items()}
 OPTIONS = [(name, each) for name, command in COMMANDS.items() for each in command.params if each.opts[0][0] == "-"]
-VALUES = {"--backend": ("local", "ray"), "--parallel": ("2", "3"), "--set": ("seed=1", "lora.rank=2")}
+VALUES = {
+    "--backend": ("local", "ray"),
+    "--parallel": ("2", "3"),
+    "--rounds": ("2", "3"),
+    "--set": ("seed=1", "lora.rank=2"),
+}
 LENGTH = "python:tests.user_functions:length"
 
 
