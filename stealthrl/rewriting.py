@@ -1,8 +1,8 @@
 """Rewrites whole texts with a policy, which takes them a chunk at a time and may draw a refused chunk again."""
 
 import math
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, TypedDict
@@ -114,25 +114,30 @@ async def _draw_swaps(
     sampler: Sampler, gate: Gate, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
 ) -> dict[_Place, str]:
     """Pools the swaps of all draws, and adds them one at a time where the gate still keeps the chunk."""
-    waiting = await _pooled_swaps(sampler, Gatekeeper(gate.swaps), prompts, adapter, draws)
-    kept, of_chunks = {place: list[Swap]() for place in waiting}, Gatekeeper(gate.sentences)
-    while waiting:
+    untried = await _pooled_swaps(sampler, Gatekeeper(gate.swaps), prompts, adapter, draws)
+    kept, of_chunks = {place: list[Swap]() for place in untried}, Gatekeeper(gate.sentences)
+    while any(untried.values()):
         tried = {}
-        for place, left in waiting.items():
+        for place, queue in untried.items():
             source = prompts[place[0]].source.text
-            if swaps := next(
-                (own for swap in left if (own := added(source, kept[place], [swap])) != kept[place]), None
-            ):
+            if swaps := _with_next_swap(source, kept[place], queue):
                 tried[place] = swaps, Pair(source, with_swaps(source, swaps))
         measured = await of_chunks.measures(pair for _, pair in tried.values())
         kept |= {place: swaps for place, (swaps, pair) in tried.items() if keeps_meaning(pair, measured[pair])}
-        waiting = {place: waiting[place] for place in tried}
     return {(n, seed): with_swaps(prompts[n].source.text, own) for (n, seed), own in kept.items()}
+
+
+def _with_next_swap(source: str, kept: list[Swap], queue: deque[Swap]) -> list[Swap] | None:
+    """Takes swaps from the queue until one can join those that are kept."""
+    while queue:
+        if (swaps := added(source, kept, [queue.popleft()])) != kept:
+            return swaps
+    return None
 
 
 async def _pooled_swaps(
     sampler: Sampler, gate: Gatekeeper, prompts: Sequence[Prompt], adapter: Adapter | None, draws: int
-) -> dict[_Place, Iterator[Swap]]:
+) -> dict[_Place, deque[Swap]]:
     """A chunk's draws are sampled together, which is faster as they share its prompt. One cut off is left out."""
     asked = [
         Prompt(each.source, tuple(derive_seed(seed, "draw", draw) for seed in each.seeds for draw in range(draws)))
@@ -147,7 +152,7 @@ async def _pooled_swaps(
     pooled = defaultdict[_Place, list[Swap]](list)
     for (place, _), swaps in zip(drawn, await sure_swaps(gate, [pair for _, pair in drawn]), strict=True):
         pooled[place] += swaps
-    return {place: iter(rarest_first(swaps)) for place, swaps in pooled.items()}
+    return {place: deque(rarest_first(swaps)) for place, swaps in pooled.items()}
 
 
 async def _draw(
