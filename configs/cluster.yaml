@@ -5,6 +5,7 @@ trainer:
   groups_per_step: 32
   max_staleness: 1
   microbatch_tokens: 2048
+  gradient_checkpointing: false
 resources:
   rollout: {replicas: 4, cpus: 4, gpus: 1, custom: {trainer: 1}}
   learner: {cpus: 4, gpus: 1, custom: {trainer: 1}}

@@ -12,6 +12,9 @@ trainer:
   max_steps: 500
   groups_per_step: 16
   learning_rate: 2e-5
+  # A fast card waits for Python on small microbatches, so few large ones are quicker even with recomputation.
+  microbatch_tokens: 8192
+  gradient_checkpointing: true
 validation:
   sources: 256
   every_steps: 25

@@ -15,11 +15,22 @@ from stealthrl.config import Config
 from stealthrl.errors import RunError
 from stealthrl.models.hub import ModelRef
 from stealthrl.models.loading import load_model
+from stealthrl.models.logprobs import can_share_prompts
 from stealthrl.records import Adapter, LearnerState
 
 
 def load_base(config: Config, device: str) -> Any:
-    return load_model(AutoModelForCausalLM, ModelRef.of(config.model.name, config), device, config.model.dtype)
+    base = load_model(AutoModelForCausalLM, ModelRef.of(config.model.name, config), device, config.model.dtype)
+    if device == "cuda" and can_share_prompts(base):  # Other models, such as Gemma, scale their norms otherwise.
+        for layer in base.modules():
+            if type(layer).__name__.endswith("RMSNorm"):
+                layer.forward = partial(_fused_norm, layer)
+    return base
+
+
+def _fused_norm(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """One kernel, where transformers launches eight and keeps float32 copies for the backward pass."""
+    return torch.nn.functional.rms_norm(inputs, layer.weight.shape, layer.weight, layer.variance_epsilon)
 
 
 def with_lora(base: Any, config: Config, task: str) -> Any:

@@ -30,8 +30,13 @@ def load_model(auto_class: Any, model: ModelRef, device: str, dtype: str | None,
     is_encoder = loaded.base_model is loaded
     if absent := sorted(key for key in info["missing_keys"] if not (is_encoder and key.startswith("pooler."))):
         raise UserError(f"Model '{model.name}' is not a trained {type(loaded).__name__}: it has no '{absent[0]}'.")
-    if device == "cuda":  # cuDNN plans its attention anew for each shape, and our shapes seldom repeat.
+    if device == "cuda":
+        # cuDNN plans its attention anew for each shape, and our shapes seldom repeat.
         torch.backends.cuda.enable_cudnn_sdp(False)
+        # With one head of keys and a mask, Torch's kernel gets the last token wrong at some lengths
+        # (pytorch/pytorch#191937).
+        if getattr(loaded.config.get_text_config(), "num_key_value_heads", None) == 1:
+            loaded.set_attn_implementation("eager")
     return loaded.to(device).eval().requires_grad_(False)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+from stealthrl.models.attention import Lengths, PackedAttention, attention_for
 from stealthrl.models.memory import LOGIT_TOKENS
 
 # Takes a layer's index, its queries, keys and values, each (batch, heads, length, width), and the scale of their
@@ -71,55 +72,13 @@ class PackedGroups:
                 positions += range(len(group.prompt), len(group.prompt) + len(fed))
         self.input_ids, self.positions = torch.tensor([input_ids, positions], device=device)
         self.predictors = torch.tensor(predictors, device=device)
-        self._groups = [_GroupAttention(group, device) for group in groups]
+        self._lengths = [Lengths(len(each.prompt), [len(own) - 1 for own in each.completions]) for each in groups]
+        self._attention: PackedAttention | None = None  # The first layer's queries decide which.
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        lengths = [group.length for group in self._groups]
-        by_group = (states.squeeze(0).transpose(0, 1).split(lengths) for states in (query, key, value))
-        parts = [part for group, *own in zip(self._groups, *by_group, strict=True) for part in group(*own, scale)]
-        return torch.cat(parts)[None]
-
-
-class _GroupAttention:
-    """Attention for one group, with its completions as padded rows. One mask over the sequence would be quadratic."""
-
-    def __init__(self, group: TokenGroup, device: torch.device) -> None:
-        prompt = self._prompt = len(group.prompt)
-        fed = torch.tensor([len(completion) - 1 for completion in group.completions], device=device)
-        self.length = prompt + int(fed.sum())
-        offsets = torch.arange(int(fed.max()), device=device)
-        # (completions, longest): each one's indices. Those past its end are arbitrary, as attention is causal.
-        self._own = (prompt + (fed.cumsum(0) - fed)[:, None] + offsets).clamp(max=self.length - 1)
-        self._seen = torch.cat([torch.arange(prompt, device=device).expand(len(fed), -1), self._own], dim=1)
-        self._real = (offsets < fed[:, None]).flatten().nonzero()[:, 0]
-
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Iterator[Tensor]:
-        """Takes (length, heads, width). Yields the same, for the prompt and then for the completions."""
-        prompt = slice(self._prompt)
-        yield _causal_attention(query[None, prompt], key[None, prompt], value[None, prompt], scale)[0]
-        if len(self._real):
-            rows = _rows(query, self._own), _rows(key, self._seen), _rows(value, self._seen)
-            yield _causal_attention(*rows, scale).flatten(0, 1).index_select(0, self._real)
-
-
-def _rows(states: Tensor, indices: Tensor) -> Tensor:
-    return states.index_select(0, indices.flatten()).unflatten(0, indices.shape)
-
-
-def _causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """Causal attention over (rows, length, heads, width). The queries line up with the last keys."""
-    (rows, length, heads, width), (_, keys, key_heads, _) = query.shape, key.shape
-    # Heads that share their keys are folded into one longer run of queries, so that the keys are not repeated.
-    query = query.transpose(1, 2).reshape(rows, key_heads, -1, width)
-    key, value = key.transpose(1, 2), value.transpose(1, 2)
-    mask = query.new_full((length, keys), -torch.inf).triu(keys - length + 1).repeat(heads // key_heads, 1)
-    if query.is_cpu and query.dtype == torch.bfloat16:  # There Torch's fused kernel takes over twice as long.
-        # Scores stay in float32, as in that kernel: Qwen2's reach the hundreds, where bfloat16 has no fractions.
-        scores = torch.baddbmm(mask.float(), query.flatten(0, 1).float(), key.flatten(0, 1).float().mT, alpha=scale)
-        attended = scores.softmax(-1).to(value.dtype) @ value.flatten(0, 1)
-    else:
-        attended = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
-    return attended.reshape(rows, heads, length, width).transpose(1, 2)
+        query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
+        self._attention = self._attention or attention_for(self._lengths, query)
+        return self._attention(query, key, value, scale)[None]
 
 
 def completion_logprobs(model: Any, groups: Sequence[TokenGroup], temperature: float) -> Tensor:

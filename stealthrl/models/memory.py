@@ -25,6 +25,11 @@ class Shape:
     kv_width: int
     vocabulary: int
 
+    @property
+    def activations(self) -> int:
+        """The values that one layer computes for a token."""
+        return 11 * self.hidden + 3 * self.intermediate
+
 
 # The large models that presets name, so that a laptop can plan a run without them.
 _PRESET_SHAPES = {
@@ -81,12 +86,18 @@ def rollout_gib(config: Config, shape: Shape, dtype: str) -> float:
 
 
 def reference_gib(config: Config, shape: Shape, dtype: str) -> float:
-    return inference_gib(shape, dtype, config.trainer.microbatch_tokens)
+    activations = config.trainer.microbatch_tokens * shape.activations * _BYTES[dtype]
+    return inference_gib(shape, dtype, _logit_tokens(config)) + activations / GIB
 
 
 def learner_gib(config: Config, shape: Shape, dtype: str) -> float:
-    tokens, width = config.trainer.microbatch_tokens, 11 * shape.hidden + 3 * shape.intermediate
+    tokens, width = config.trainer.microbatch_tokens, shape.activations
     lora = config.lora.rank * shape.layers * width * 16  # Weights, gradients and AdamW's two moments, in float32.
     # Gradient checkpointing keeps each layer's input, and the activations of one layer at a time.
     kept = shape.layers * shape.hidden + width if config.trainer.gradient_checkpointing else shape.layers * width
-    return inference_gib(shape, dtype, 2 * tokens) + (lora + tokens * kept * 4) / GIB
+    return inference_gib(shape, dtype, 2 * _logit_tokens(config)) + (lora + tokens * kept * 4) / GIB
+
+
+def _logit_tokens(config: Config) -> int:
+    """Logits are made a chunk at a time, or for a whole completion if the model cannot share prompts."""
+    return max(*LOGIT_TOKENS.values(), config.rollout.most_new_tokens)

@@ -15,6 +15,7 @@ from learner.reference import ReferenceModel
 from reward_serving.scorers import swaps
 from reward_serving.scorers.scorer import Scorer
 from stealthrl.models import hardware, loading
+from stealthrl.models.attention import FlashAttention, Lengths, attention_for
 from stealthrl.models.hub import ModelRef
 from stealthrl.models.normaliser import normaliser_for
 from stealthrl.records import Batch, Example, Pair
@@ -80,6 +81,20 @@ def test_engine_and_reference_give_the_cpus_plain_logprobs(tmp_path, architectur
             exact = plain_logprobs(plain, group.prompt_ids, completion.token_ids, 0.7).tolist()
             assert completion.rollout_logprobs == pytest.approx(exact, abs=tolerance)
             assert of_reference == pytest.approx(exact, abs=tolerance)
+
+
+def test_flash_attention_gives_the_values_and_gradients_of_the_padded_one():
+    groups = [Lengths(5, [3, 0, 140]), Lengths(130, [0]), Lengths(1, [7, 7])]
+    torch.manual_seed(0)
+    exact = [torch.randn(293, heads, 32).bfloat16().float().requires_grad_() for heads in (4, 2, 2)]
+    fast = [each.detach().to(GPU, torch.bfloat16).requires_grad_() for each in exact]
+    assert isinstance(attention_for(groups, fast[0]), FlashAttention)
+    upstream, results = torch.randn(293, 4, 32), []
+    for states in (fast, exact):
+        attended = attention_for(groups, states[0])(*states, 0.3)
+        results.append([attended, *torch.autograd.grad(attended, states, upstream.to(attended))])
+    for found, plain in zip(*results, strict=True):
+        assert error(found.float().cpu(), plain) < 0.01
 
 
 def test_attention_is_kept_from_cudnn(policy):
