@@ -5,7 +5,6 @@ import reprlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
 from stealthrl.bootstrap import CAUGHT
@@ -15,6 +14,7 @@ from stealthrl.data.cells import NO_VALUE, ORIGINAL, ReadOnlyRow, cell_key, cell
 from stealthrl.data.names import GROUP_FLAGS, LABEL_FLAGS, ROLES, TEXT, compact
 from stealthrl.data.reader import Parsed, Place, Reading, Source
 from stealthrl.errors import UserError
+from stealthrl.evaluation.thresholds import parse_share
 from stealthrl.paths import locate
 from stealthrl.records import MAX_SCORE
 
@@ -189,5 +189,4 @@ def _number(value: Any) -> float:
     if not isinstance(value, str):
         return float(value)
     typed = value.strip().replace("\u2212", "-")
-    typed = typed.replace(",", "") if _WITH_THOUSANDS.fullmatch(typed) else typed
-    return float(Decimal(typed[:-1].strip()) / 100) if typed.endswith("%") else float(typed)
+    return parse_share(typed.replace(",", "") if _WITH_THOUSANDS.fullmatch(typed) else typed)
