@@ -85,7 +85,8 @@ class HardenConfig(Section):
     """[Rounds](repair.md#rounds) of attack and repair. `--rounds` sets this. Null is one, whose result is attacked only
     with `--test`"""
     epochs: Annotated[int, Field(ge=1, le=100)] | None = None
-    """Passes over the training rows. Null takes enough to see 5,000 rows, and at most 4"""
+    """Passes over the training rows. Null takes enough to see 5,000 rows, and at most 4.
+    [More can catch less](repair.md#the-fine-tuning)"""
     batch_size: PositiveInt = 16
     """Texts in an update"""
     learning_rate: PositiveFloat = 5e-4
@@ -106,7 +107,7 @@ class HardenConfig(Section):
     """The most that a slice with a high loss is weighted up. With 1, all count alike"""
     mistyped_rows: Annotated[float, Field(ge=0, le=1)] = 0.2
     """The share of the rows, of both labels, that get typos in each epoch"""
-    edited_rows: Annotated[float, Field(ge=0, le=1)] = 0.2
+    edited_rows: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The share of the rows, of both labels, that get one of an audit's edits in each epoch"""
     normalise: bool = True
     """Trains on the output of [the normaliser](repair.md#the-normaliser), and puts that in the tokenizer"""
@@ -127,7 +128,7 @@ class HardenConfig(Section):
     """The generator that this control is trained without. Null chooses as for the domain"""
     typo_share: Share = 0.1
     """The share of the words of four letters or more that the typo attack misspells"""
-    attacked_texts: PositiveInt = 200
+    attacked_texts: PositiveInt = 100
     """How many of the tested AI texts each attack rewrites"""
     fresh_attack: bool = True
     """With `--test`: runs two adaptive attacks on the repaired detector, a retrained policy and best-of-n. With

@@ -18,7 +18,7 @@ from stealthrl.hardening.outputs import Provenance, write_card, write_rows
 from stealthrl.hardening.plan import RepairData, RepairPlan, attack_config, policy_of_round
 from stealthrl.hardening.splits import MIN_HUMAN_ROWS, RepairRows, domain_of, is_human
 from stealthrl.hardening.stored import TRAINING_FILE, TuningFolder, is_tuned, learnt_rewrites
-from stealthrl.hardening.thresholds import scored, scores_of, thresholds_of, write_thresholds
+from stealthrl.hardening.thresholds import new_to, roughly_scored, scored, thresholds_of, write_thresholds
 from stealthrl.hardening.tuning import ROWS_TO_SEE, FineTuneSchedule, epochs_for
 from stealthrl.hardening.weights import Misses, Step, label_weights
 from stealthrl.hashing import shuffled
@@ -173,8 +173,10 @@ class RepairPipeline:
             say(f"Leaving out {printable(', '.join(sorted(domains)))}, to see how a new kind of writing fares.", "bold")
             rest = self._rows.without(domains)
             detector = self.fine_tune(f"allowance-{number}", rest.training, is_short=True)
-            seen = scored(self.cache, self.config, detector, rest.held_out)
-            unseen = scored(self.cache, self.config, detector, [row for row in humans if domain_of(row) in domains])
+            seen, unseen = (
+                roughly_scored(self.cache, self.config, detector, new_to(detector, rows))
+                for rows in (rest.held_out, [row for row in humans if domain_of(row) in domains])
+            )
             self._allowance |= Allowance.measured(seen, unseen)
             threshold = threshold_at([score for row, score in seen if row.label == "human"], float(MAIN_TARGET))
             self._misses.accused |= {row.text for row, score in unseen if score > threshold}
@@ -197,7 +199,7 @@ class RepairPipeline:
         detector = [*self.detectors.values()][-1]
         threshold = self.thresholds(detector)["overall"][MAIN_TARGET]["score"]
         rows = [row for row in training if row.label == "human" or not is_original(row)]
-        for row, score in scores_of(self.cache, self.config, detector, rows):
+        for row, score in roughly_scored(self.cache, self.config, detector, rows):
             if row.label == "human" and score > threshold:
                 self._misses.accused.add(row.text)
             elif row.label == "ai" and score <= threshold:

@@ -41,12 +41,20 @@ MOST_NAMED = 20  # Of a column's values, in a model card.
 
 def scored(cache: CachedBackend, config: Config, detector: DetectorConfig, rows: Sequence[Record]) -> Scored:
     """The rows with the detector's scores, without those that it was trained on or gives no score."""
-    new = [row for row, has_learnt in zip(rows, trained_on(detector, rows), strict=True) if not has_learnt]
-    return scores_of(cache, config, detector, new)
+    return _scores(cache, evaluation_config(config, [detector]), detector, new_to(detector, rows))
 
 
-def scores_of(cache: CachedBackend, config: Config, detector: DetectorConfig, rows: Sequence[Record]) -> Scored:
-    config = evaluation_config(config, [detector])
+def roughly_scored(cache: CachedBackend, config: Config, detector: DetectorConfig, rows: Sequence[Record]) -> Scored:
+    """Scores in training's precision, which can be three times as fast. No threshold may be one of them."""
+    fast = evaluation_config(config, [detector]).updated({"scoring.dtype": config.model.dtype})
+    return _scores(cache, fast, detector, rows)
+
+
+def new_to(detector: DetectorConfig, rows: Sequence[Record]) -> list[Record]:
+    return [row for row, has_learnt in zip(rows, trained_on(detector, rows), strict=True) if not has_learnt]
+
+
+def _scores(cache: CachedBackend, config: Config, detector: DetectorConfig, rows: Sequence[Record]) -> Scored:
     measures = cache.score_with(config, detector_spec(detector, config), [Pair("", row.text) for row in rows])
     return [(row, measured["score"]) for row, measured in zip(rows, measures, strict=True) if measured]
 

@@ -92,13 +92,13 @@ def steps_of(rows, config, hard=()):
     return tuner
 
 
-@pytest.mark.parametrize("without", ["mistyped_rows", "edited_rows"])
-def test_both_labels_are_learnt_with_typing_errors_and_with_edits(without):
+@pytest.mark.parametrize(("without", "share"), [("mistyped_rows", 0.5), ("edited_rows", 0.2)])
+def test_both_labels_are_learnt_with_typing_errors_and_with_edits(without, share):
     rows = [row(0, label, text=text) for text, label in zip(tiny.TEXTS, ["human", "ai"] * 30, strict=True)]
     seen = [example for step in steps_of(rows, changed(epochs=20, **{without: 0})) for example in step]
     for is_ai in (True, False):
         are_changed = [example.text not in tiny.TEXTS for example in seen if example.is_ai == is_ai]
-        assert np.mean(are_changed) == pytest.approx(0.2, abs=0.05)
+        assert np.mean(are_changed) == pytest.approx(share, abs=0.05)
 
 
 def test_every_edit_that_the_normaliser_leaves_is_learnt(monkeypatch):

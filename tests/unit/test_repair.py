@@ -310,7 +310,7 @@ def test_the_report_and_the_card_give_the_rates_and_keep_a_users_text_as_text(tm
 def test_a_resumed_repair_keeps_its_settings_or_those_of_the_release_that_began_it(tmp_path):
     stored = CHECKOUT / "tests/stored/format-1/repair"
     old = resumed_settings(stored, HardenConfig(), {"harden.edited_rows"})
-    assert (old.held_out_documents, old.normalise, old.learning_rate, old.edited_rows) == (0, False, 0.003, 0.2)
+    assert (old.held_out_documents, old.normalise, old.learning_rate, old.edited_rows) == (0, False, 0.003, 0.5)
     for settings in (old, HardenConfig(rounds=3, fresh_attack=False)):
         (tmp_path / "config.yaml").write_text(dump_config(CONFIG.updated({"harden": settings})))
         assert resumed_settings(tmp_path, HardenConfig(), ()) == settings
