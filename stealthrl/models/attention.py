@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import torch
 from torch import Tensor
@@ -37,26 +37,41 @@ class FlashAttention:
     """One kernel for all groups. A completion's keys are a copy of its prompt's, followed by its own."""
 
     def __init__(self, groups: Sequence[Lengths], device: torch.device) -> None:
-        queries: list[int] = []
-        keys: list[list[int]] = []
+        query_runs: list[range] = []  # The indices of each prompt and each completion.
+        key_runs: list[list[int]] = []
         for group in groups:
-            edges = [*accumulate([sum(queries), group.prompt, *filter(None, group.completions)])]
+            start = query_runs[-1].stop if query_runs else 0
+            edges = [*accumulate([start, group.prompt, *filter(None, group.completions)])]
             prompt, *completions = map(range, edges, edges[1:])
-            queries += map(len, [prompt, *completions])
-            keys += [[*prompt, *own] for own in [range(0), *completions]]
-        lengths = queries, [*map(len, keys)]
-        self._seen = torch.tensor([index for own in keys for index in own], device=device)
-        self._edges = [torch.tensor([0, *accumulate(own)], dtype=torch.int32, device=device) for own in lengths]
-        self._longest = [*map(max, lengths)]
+            query_runs += [prompt, *completions]
+            key_runs += [[*prompt], *([*prompt, *completion] for completion in completions)]
+        self._seen = torch.tensor([index for run in key_runs for index in run], device=device)
+        self._queries, self._keys = _Runs.of(query_runs, device), _Runs.of(key_runs, device)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        key, value = key.index_select(0, self._seen), value.index_select(0, self._seen)
-        (query_edges, key_edges), (queries, keys) = self._edges, self._longest
-        # This window is causal, with the queries lined up with the last keys.
         attended = varlen_attn(
-            query, key, value, query_edges, key_edges, queries, keys, scale=scale, window_size=(-1, 0), enable_gqa=True
+            query,
+            key.index_select(0, self._seen),
+            value.index_select(0, self._seen),
+            self._queries.edges,
+            self._keys.edges,
+            self._queries.longest,
+            self._keys.longest,
+            scale=scale,
+            window_size=(-1, 0),  # Causal, with the queries lined up with the last keys.
+            enable_gqa=True,
         )
         return cast(Tensor, attended)
+
+
+class _Runs(NamedTuple):
+    edges: Tensor
+    longest: int
+
+    @classmethod
+    def of(cls, runs: Sequence[Sequence[int]], device: torch.device) -> Self:
+        lengths = [*map(len, runs)]
+        return cls(torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=device), max(lengths))
 
 
 class PaddedAttention:

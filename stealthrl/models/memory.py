@@ -99,5 +99,5 @@ def learner_gib(config: Config, shape: Shape, dtype: str) -> float:
 
 
 def _logit_tokens(config: Config) -> int:
-    """Logits are made a chunk at a time, or for a whole completion if the model cannot share prompts."""
+    """Enough for either kind of model: one that shares prompts makes logits by chunk, and others by completion."""
     return max(*LOGIT_TOKENS.values(), config.rollout.most_new_tokens)
