@@ -45,7 +45,7 @@ def scored(cache: CachedBackend, config: Config, detector: DetectorConfig, rows:
 
 
 def roughly_scored(cache: CachedBackend, config: Config, detector: DetectorConfig, rows: Sequence[Record]) -> Scored:
-    """Scores in training's precision, which can be three times as fast. No threshold may be one of them."""
+    """Scores in training's precision, which is faster. They suit estimates whose own noise is far larger."""
     fast = evaluation_config(config, [detector]).updated({"scoring.dtype": config.model.dtype})
     return _scores(cache, fast, detector, rows)
 
