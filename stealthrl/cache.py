@@ -131,6 +131,7 @@ class CachedBackend:
             and self._output
             and not spec.function
             and spec.kind not in _TOO_COSTLY_TO_CHECK
+            and spec.dtype == "float32"  # In bfloat16, another batch moves a score as a changed model would.
         ):
             record = self._scores.values.get(identity) or {"generation": 0, "witnesses": []}
             prefix = identity + "+" * record["generation"]

@@ -42,6 +42,14 @@ def test_kept_scores_are_reused_after_a_spot_check_and_counted(tmp_path, server,
     assert "Reused from kept/: 60 of 60 scores." in caplog.messages
 
 
+def test_kept_scores_in_bfloat16_are_reused_though_rounding_moves_them(tmp_path, classifier, monkeypatch, caplog):
+    options = {"detectors": f"hf:{classifier}", "methods": "none", "overrides": ["scoring.dtype=bfloat16"]}
+    stealthrl.evaluate(ROWS, out=tmp_path, **options)
+    monkeypatch.setattr("stealthrl.cache.agree", lambda *_: False)
+    stealthrl.evaluate(ROWS, out=tmp_path, resume=True, **options)
+    assert "Reused from kept/: 60 of 60 scores." in caplog.messages
+
+
 def test_kept_scores_of_a_function_that_has_changed_are_not_reused(tmp_path, server, caplog):
     before = audit(tmp_path)["auroc"]
     server["weight"] = -1
