@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from stealthrl.config import TARGETS, Config
 from stealthrl.config.data import Label
 from stealthrl.data.cells import cell_key, cell_text, is_original
-from stealthrl.data.documents import Documents, overlapping, source_id
+from stealthrl.data.documents import Documents, ngram_hashes, overlapping, source_id
 from stealthrl.errors import UserError, suggest
 from stealthrl.hashing import derive_seed, shuffled
 from stealthrl.messages import counted
@@ -96,9 +96,12 @@ def split_rows(rows: Sequence[Record], max_calibration_rows: int, documents_per_
     documents = sorted(by_document(rows).items(), key=lambda item: _place(item[0]))
     sizes = Counter(each for _, document in documents for each in _slices_of(document))
     lacking = Counter({each: min(documents_per_slice, size - _LEFT_TO_TRAIN_ON) for each, size in sizes.items()})
+    # A text that quotes what a trained one quotes, such as an essay's prompt, will have no say in the thresholds.
+    quoting = _quoting([document for _, document in documents]) if documents_per_slice else set()
     split, humans = RepairRows([], []), 0
     for name, document in documents:
-        slices, is_in_share = _slices_of(document), _place(name) < _HELD_OUT_SHARE and humans < max_calibration_rows
+        slices = _slices_of(row for row in document if row.text not in quoting)
+        is_in_share = _place(name) < _HELD_OUT_SHARE and humans < max_calibration_rows
         if humans < MIN_HUMAN_ROWS or is_in_share or any(lacking[each] > 0 for each in slices):
             split.held_out.extend(filter(is_original, document))
             humans += sum(map(is_human, document))
@@ -118,6 +121,13 @@ def split_rows(rows: Sequence[Record], max_calibration_rows: int, documents_per_
             f"train on once some documents are held out. A repair takes {MIN_AI_ROWS}."
         )
     return split
+
+
+def _quoting(documents: Sequence[Sequence[Record]]) -> set[str]:
+    """The human texts that share a long phrase with another document."""
+    counts = Counter(gram for rows in documents for gram in {gram for row in rows for gram in ngram_hashes(row.text)})
+    humans = (row.text for rows in documents for row in rows if is_human(row))
+    return {text for text in humans if any(counts[gram] > 1 for gram in ngram_hashes(text))}
 
 
 def calibration_only(rows: Sequence[Record], max_rows: int, documents_per_slice: int = 0) -> list[Record]:

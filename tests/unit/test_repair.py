@@ -193,6 +193,13 @@ def test_a_function_that_says_yes_or_no_is_recommended_no_threshold_that_flags_n
     assert (offered["score"], offered["is_safe"]) == (0, False)
 
 
+def test_texts_that_quote_one_prompt_do_not_count_as_held_out():
+    prompt = "Some schools let their students graduate in three years instead of the usual four"
+    quoting = [row(f"q{n}", "human", "esl", f"{prompt}, says essay {n}") for n in range(40)]
+    rows = [*quoting, *(row(n, "human", "esl") for n in range(110)), *rows_of(0, 50)]
+    assert sum(each not in quoting for each in split_rows(rows, 1000, 59).calibration) == 59
+
+
 def test_a_small_slice_gives_only_its_share_if_more_would_leave_too_few_ai_texts():
     rows = [row(n, "human", document=f"d{n}") for n in range(100)]
     rows += [row(f"a{n}", "ai", document=f"d{n}") for n in range(16)]
