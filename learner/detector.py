@@ -10,7 +10,7 @@ import torch
 from tokenizers.normalizers import Normalizer
 from transformers import AutoModelForSequenceClassification
 
-from learner.policy import AdapterOptimizer, import_adapter, with_lora
+from learner.policy import AdapterOptimizer, import_adapter, use_lean_lora, with_lora
 from stealthrl.config import Config
 from stealthrl.errors import RunError, one_line
 from stealthrl.models.hardware import resolve_dtype
@@ -33,6 +33,10 @@ class DetectorLearner:
         self._tokenizer = load_tokenizer(base)
         self._signs = torch.tensor(signs, device=device)
         self._in_bfloat16 = resolve_dtype(config.model.dtype, device) == "bfloat16"
+        use_lean_lora(self.model, torch.bfloat16 if self._in_bfloat16 else None)
+        if device == "cpu" and self._in_bfloat16:
+            # There, the fused attention's backward pass would take a quarter of a step.
+            self.model.get_base_model().set_attn_implementation("eager")
         self._optimizer = AdapterOptimizer(self.model, state)
 
     def update(self, updates: Sequence[Batch]) -> tuple[LearnerState, list[float]]:

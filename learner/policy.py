@@ -48,18 +48,27 @@ def new_policy(config: Config, device: str) -> Any:
     policy.active_peft_config.base_model_name_or_path = model.name if model.is_folder else model.hub_name
     policy.active_peft_config.revision = None if model.is_folder else model.revision
     policy.eval()  # Dropout would make the learner's log-probs differ from the sampler's.
+    use_lean_lora(policy)
     for layer in policy.modules():
-        if isinstance(layer, peft.tuners.lora.Linear):
-            layer.forward = partial(_lora_forward, layer)
-        elif config.trainer.gradient_checkpointing and isinstance(layer, GradientCheckpointingLayer):
+        if config.trainer.gradient_checkpointing and isinstance(layer, GradientCheckpointingLayer):
             # transformers' own switch works only in training mode.
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
     return policy
 
 
+def use_lean_lora(model: Any, dtype: torch.dtype | None = None) -> None:
+    """Replaces PEFT's forward pass, which keeps a float32 copy of each input and passes over the output three times.
+
+    The frozen weights under the adapter are cast to `dtype`, if one is given.
+    """
+    for layer in model.modules():
+        if isinstance(layer, peft.tuners.lora.Linear):
+            layer.base_layer.to(dtype=dtype)
+            layer.forward = partial(_lora_forward, layer)
+
+
 def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
-    """A leaner LoRA forward pass. PEFT's keeps a float32 copy of each input, and passes over the output three times."""
-    rows = inputs.flatten(0, -2)
+    rows = inputs.flatten(0, -2).to(layer.base_layer.weight.dtype)
     down, up = (part["default"].weight.to(rows.dtype) for part in (layer.lora_A, layer.lora_B))
     outputs = layer.base_layer(rows).addmm_(rows @ down.T, up.T, alpha=layer.scaling["default"])
     return outputs.unflatten(0, inputs.shape[:-1])

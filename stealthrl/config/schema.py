@@ -93,7 +93,7 @@ class HardenConfig(Section):
     """The peak learning rate"""
     rewritten_texts: NonNegativeInt = 120
     """How many AI texts each policy rewrites for a [repair](repair.md)"""
-    rewrite_weight: PositiveFloat = 2.0
+    rewrite_weight: PositiveFloat = 1.0
     """The weight of a rewrite in the loss, where an original AI text has 1"""
     miss_weight: Annotated[float, Field(ge=1)] = 2.0
     """Multiplies the weight of a human text that was flagged, and of a rewrite that got past and its source"""
@@ -105,6 +105,9 @@ class HardenConfig(Section):
     """The columns whose slices of human text are weighted by their loss"""
     max_group_weight: Annotated[float, Field(ge=1)] = 4.0
     """The most that a slice with a high loss is weighted up. With 1, all count alike"""
+    max_resampling: Annotated[float, Field(ge=1)] = 4.0
+    """Bounds the odds of AI, both ways, by which human rows are drawn to be
+    [as formal as AI rows](repair.md#the-fine-tuning). With 1, an epoch has each row once"""
     mistyped_rows: Annotated[float, Field(ge=0, le=1)] = 0.2
     """The share of the rows, of both labels, that get typos in each epoch"""
     edited_rows: Annotated[float, Field(ge=0, le=1)] = 0.5

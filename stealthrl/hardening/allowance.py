@@ -1,10 +1,11 @@
 """The allowance for kinds of writing that the data lacks, estimated by short fine-tunings that leave domains out.
 
-Each fine-tuning has its own scale. So what carries over is a threshold's position, which is 0 at a detector's mean
-score of held-out human text and 1 at that of AI text.
+Each fine-tuning has its own scale, and crowds most AI texts into its very top. So what carries over is no score, but a
+relative TPR: the held-out AI texts that a threshold catches, over those that the plain one for 5% catches.
 """
 
 import json
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
@@ -15,6 +16,7 @@ from stealthrl.bootstrap import threshold_at
 from stealthrl.config import TARGETS, DetectorConfig
 from stealthrl.errors import UserError
 from stealthrl.hardening.comparison import MAIN_TARGET
+from stealthrl.hardening.resampling import formality
 from stealthrl.hardening.splits import MIN_AI_ROWS, MIN_HUMAN_ROWS, RepairRows, domain_of, is_human
 from stealthrl.hardening.thresholds import Scored, named, threshold_entry
 from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef, file_beside_weights
@@ -25,15 +27,13 @@ _LEEWAY = 2  # One new domain may be flagged at this many times the target, if t
 
 @dataclass(frozen=True)
 class Allowance:
-    positions: Mapping[str, float] = field(default_factory=dict)  # The lowest for a threshold, by target.
+    relative_tpr: Mapping[str, float] = field(default_factory=dict)  # The highest for a threshold, by target.
     domains: Sequence[str] = ()  # Those that were left out to estimate it.
 
     @classmethod
     def measured(cls, held_out: Scored, unseen: Scored) -> Self:
         """What one fine-tuning needed for the human texts of the domains that it never saw."""
-        human, ai = _means(held_out)
-        # On a scale that is shorter than the noise, a position means nothing.
-        if not unseen or ai - human <= statistics.pstdev([s for row, s in held_out if row.label == "human"] or [0]):
+        if not (unseen and _tells_apart(held_out) and (plain := _plain_tpr(held_out))):
             return cls()
         by_domain, pooled = defaultdict(list), [score for _, score in unseen]
         for row, score in unseen:
@@ -44,7 +44,7 @@ class Allowance:
                 threshold_at(pooled, target), *(threshold_at(own, _LEEWAY * target) for own in by_domain.values())
             )
 
-        return cls({str(target): (needed(target) - human) / (ai - human) for target in TARGETS}, sorted(by_domain))
+        return cls({str(target): _tpr(held_out, needed(target)) / plain for target in TARGETS}, sorted(by_domain))
 
     @classmethod
     def of_repair(cls, model: ModelRef) -> Self:
@@ -53,22 +53,23 @@ class Allowance:
         try:
             return cls(**json.loads(path.read_bytes()).get("allowance", {})) if path else cls()
         except (ValueError, TypeError, AttributeError):
-            raise UserError(f"{path} is damaged. Without it, a repair estimates its allowance anew.") from None
+            raise UserError(f"{path} is damaged. Move it away, and a repair estimates its allowance anew.") from None
 
     def __or__(self, other: Self) -> "Allowance":
         """The allowance that covers both."""
-        known = [each.positions for each in (self, other) if each.positions]
-        highest = {target: max(each[target] for each in known) for target in self.positions or other.positions}
-        return Allowance(highest, sorted({*self.domains, *other.domains}))
+        known = [each.relative_tpr for each in (self, other) if each.relative_tpr]
+        lowest = {target: min(each[target] for each in known) for target in self.relative_tpr or other.relative_tpr}
+        return Allowance(lowest, sorted({*self.domains, *other.domains}))
 
     def added_to(self, thresholds: Row, detector: DetectorConfig, held_out: Scored) -> Row:
-        """A detector's thresholds, with each recommended one raised to its position if it lies lower."""
-        human, ai = _means(held_out)
-        if not self.domains or ai <= human:
+        """A detector's thresholds, with each recommended one raised if it catches more than is allowed."""
+        if not (self.domains and (ai := _scores(held_out, "ai"))):
             return thresholds
         raised = {}
         for target, safe in thresholds["recommended"].items():
-            score = max(safe["score"], human + self.positions[target] * (ai - human))
+            score, allowed = safe["score"], self.relative_tpr[target] * _plain_tpr(held_out)
+            if _tpr(held_out, score) > allowed:
+                score = threshold_at(ai, allowed)
             raised[target] = (
                 safe | threshold_entry(detector, score, safe["rows"]) | {"allowance": score - safe["score"]}
             )
@@ -76,11 +77,18 @@ class Allowance:
 
 
 def domains_to_leave_out(rows: RepairRows, tunings: int, known: Container[str | None] = ()) -> list[set[str]]:
-    """The domains that each short fine-tuning goes without, in turns by size. The detector has `known` some before."""
-    humans = Counter(map(domain_of, filter(is_human, rows.training)))
+    """The domains that each short fine-tuning goes without. The detector has `known` some before.
+
+    The more formal half goes together, since a domain is hardly new while a similar one is trained on.
+    """
+    humans = defaultdict(list)
+    for row in filter(is_human, rows.training):
+        humans[domain_of(row)].append(formality(row.text))
     ((with_most_ai, _),) = Counter(map(domain_of, rows.sources)).most_common(1)  # Every fine-tuning keeps it.
-    able = [name for name, size in humans.most_common() if name and name not in known and size >= MIN_HUMAN_ROWS]
-    turns = [set([name for name in able if name != with_most_ai][first::2]) for first in range(tunings)]
+    able = [name for name in humans if name and name not in known and len(humans[name]) >= MIN_HUMAN_ROWS]
+    ranked = sorted(set(able) - {with_most_ai}, key=lambda name: (-statistics.fmean(humans[name]), name))
+    half = math.ceil(len(ranked) / 2)
+    turns = [set(map(str, each)) for each in (ranked[:half], ranked[half:])][:tunings]
     return [domains for domains in turns if domains and _is_enough(rows.without(domains))]
 
 
@@ -101,7 +109,19 @@ def _is_enough(rows: RepairRows) -> bool:
     return all(each["human"] >= MIN_HUMAN_ROWS and each["ai"] >= MIN_AI_ROWS for each in counts)
 
 
-def _means(scored: Scored) -> tuple[float, float]:
-    """The mean scores of the human texts and of the AI texts. Without both, nothing is told apart."""
-    human, ai = ([score for row, score in scored if row.label == label] for label in ("human", "ai"))
-    return (statistics.fmean(human), statistics.fmean(ai)) if human and ai else (0.0, 0.0)
+def _tells_apart(scored: Scored) -> bool:
+    """Whether a fine-tuning has learnt enough to give an estimate: its labels lie further apart than its noise."""
+    human, ai = _scores(scored, "human"), _scores(scored, "ai")
+    return bool(human and ai) and statistics.fmean(ai) - statistics.fmean(human) > statistics.pstdev(human)
+
+
+def _plain_tpr(scored: Scored) -> float:
+    return _tpr(scored, threshold_at(_scores(scored, "human"), float(MAIN_TARGET)))
+
+
+def _tpr(scored: Scored, threshold: float) -> float:
+    return statistics.fmean(score > threshold for score in _scores(scored, "ai"))
+
+
+def _scores(scored: Scored, label: str) -> list[float]:
+    return [score for row, score in scored if row.label == label]

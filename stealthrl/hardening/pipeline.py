@@ -22,7 +22,7 @@ from stealthrl.hardening.thresholds import new_to, roughly_scored, scored, thres
 from stealthrl.hardening.tuning import ROWS_TO_SEE, FineTuneSchedule, epochs_for
 from stealthrl.hardening.weights import Misses, Step, label_weights
 from stealthrl.hashing import shuffled
-from stealthrl.messages import printable, say, warn
+from stealthrl.messages import percent, printable, say, warn
 from stealthrl.models.hub import CARD_FILE, FINGERPRINTS_FILE, ModelRef, pin
 from stealthrl.models.loading import load_tokenizer
 from stealthrl.models.normaliser import normalises
@@ -36,6 +36,8 @@ from stealthrl.training.plan import TrainingPlan, check_same_config, check_same_
 from stealthrl.training.run_folder import RunFolder
 from stealthrl.training.session import run_training
 from stealthrl.training.setup import NothingFlaggedError
+
+_LITTLE_CAUGHT = 0.5
 
 
 class RepairPipeline:
@@ -110,7 +112,7 @@ class RepairPipeline:
             check_same_sources(folder.read_sources(), self._rows.sources)
         plan = TrainingPlan(config, self._rows.sources, self._rows.calibration)
         state = folder.latest_state()
-        if not (state and (is_in_use or (state.step == config.trainer.max_steps and folder.report.exists()))):
+        if not (state and (is_in_use or (state.step == config.trainer.max_steps and folder.has_current_report()))):
             say(f"Training a policy against {against.name}.", "bold")
             for warning in plan.warnings():
                 warn(warning)
@@ -154,7 +156,7 @@ class RepairPipeline:
             backend.run(learn())
             if best := folder.best_step():
                 unseen = printable(str(self._rows.validation_domain))
-                say(f"Keeping step {best['step']}, with an AUROC of {best['validation_auroc']:.3f} on {unseen}.")
+                say(f"Keeping step {best['step']}, which catches {percent(best['validation_tpr'])} of {unseen}.")
         if is_unfinished or not (output.folder / "config.json").exists():
             backend.save_detector(stage, signs, folder.chosen_adapter(), schedule.normaliser, output.folder)
         if not (output.folder / FINGERPRINTS_FILE).exists():
@@ -180,7 +182,7 @@ class RepairPipeline:
             self._allowance |= Allowance.measured(seen, unseen)
             threshold = threshold_at([score for row, score in seen if row.label == "human"], float(MAIN_TARGET))
             self._misses.accused |= {row.text for row, score in unseen if score > threshold}
-        if self._allowance.positions.get(MAIN_TARGET, 0) > 1:
+        if self._allowance.relative_tpr.get(MAIN_TARGET, 1) < _LITTLE_CAUGHT:
             warn(
                 "Some human text of a new kind scores as AI text does, so the recommended threshold will catch little."
             )

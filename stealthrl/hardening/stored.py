@@ -22,6 +22,7 @@ from stealthrl.training.run_folder import list_checkpoints, load_checkpoint, wri
 FORMAT = 1
 TRAINING_FILE = "training.jsonl"
 _RECIPE_FILE = "recipe.json"
+_VALIDATION_NOISE = 0.05  # About the standard error of a TPR on a hundred texts.
 
 # Version 0.1.0 lacked these keys. With these values, a repair that it began goes on as it began.
 _AS_IN_0_1: dict[str, Any] = {
@@ -30,11 +31,12 @@ _AS_IN_0_1: dict[str, Any] = {
     "allowance_tunings": 0,
     "miss_weight": 1.0,
     "weighted_by": ["group"],
+    "max_resampling": 1.0,
     "edited_rows": 0.0,
     "normalise": False,
 }
 _TUNING_KEYS = {"epochs", "batch_size", "learning_rate", "rewritten_texts", "mistyped_rows", "edited_rows", "normalise"}
-_TUNING_KEYS |= {"rewrite_weight", "miss_weight", "weighted_by", "max_group_weight"}
+_TUNING_KEYS |= {"rewrite_weight", "miss_weight", "weighted_by", "max_group_weight", "max_resampling"}
 
 
 class TuningFolder:
@@ -76,14 +78,15 @@ class TuningFolder:
 
     def record(self, state: LearnerState, step: Step) -> None:
         append_rows(self._metrics, [step])
-        if "validation_auroc" in step and self.best_step() == step:
+        if "validation_tpr" in step and self.best_step() == step:
             write_checkpoint(self._best, TrainingState(state), keep=1)
         write_checkpoint(self._checkpoints, TrainingState(state), keep=2)
 
     def best_step(self) -> Step | None:
-        """The step that did best in validation, or the latest of those that tie."""
-        validated = [row for row, _ in read_rows(self._metrics) if "validation_auroc" in row]
-        return max(reversed(validated), key=lambda row: row["validation_auroc"], default=None)
+        """The latest of the steps that did about as well in validation as the best."""
+        validated = [row for row, _ in read_rows(self._metrics) if "validation_tpr" in row]
+        enough = max((row["validation_tpr"] for row in validated), default=0) - _VALIDATION_NOISE
+        return next((row for row in reversed(validated) if row["validation_tpr"] >= enough), None)
 
     def chosen_adapter(self) -> Adapter:
         """That of the best step, or without validation that of the last."""

@@ -15,6 +15,7 @@ from tokenizers import normalizers
 from stealthrl.attacks.edits import EDITS, with_slips
 from stealthrl.config import Config
 from stealthrl.config.schema import EvaluationConfig
+from stealthrl.hardening.resampling import drawn, expected_draws
 from stealthrl.hardening.splits import is_human
 from stealthrl.hardening.weights import Slices, Step, by_slice, label_weights, slice_weights, slices_of
 from stealthrl.hashing import derive_seed
@@ -29,7 +30,8 @@ _MAX_EPOCHS = 4
 _WARM_UP_SHARE = 0.1
 _TYPO_SHARES = (0.02, 0.15)  # Of the words of a mistyped text.
 _EDIT_STRENGTHS = (0.5, 1.5)  # Times an audit's default.
-_VALIDATED_AT = (0.5, 0.625, 0.75, 0.875, 1.0)  # Shares of the steps. An earlier checkpoint could win only by luck.
+_VALIDATED_AT = (0.75, 0.875, 1.0)  # Shares of the steps. Before, the scores still swing from one step to the next.
+_VALIDATED_FPR = 0.1
 
 
 def epochs_for(rows: Sequence[Record]) -> int:
@@ -51,11 +53,8 @@ class FineTuneSchedule:
         self._slices = {n: slices_of(row, settings.weighted_by) for n, row in enumerate(rows) if row.label == "human"}
         humans = (row.text for row in rows if is_human(row))
         self.normaliser = normaliser_for(humans) if settings.normalise else normalizers.Sequence([])
-        order = [
-            index
-            for epoch in range(settings.epochs or epochs_for(rows))
-            for index in random.Random(derive_seed(config.seed, "harden", epoch)).sample(range(len(rows)), len(rows))
-        ]
+        draws = expected_draws(rows, settings.max_resampling)
+        order = [index for epoch in range(settings.epochs or epochs_for(rows)) for index in self._epoch(epoch, draws)]
         size = settings.batch_size
         self._batches = [order[start : start + size] for start in range(0, len(order), size)]
         self.steps = math.ceil(len(self._batches) / UPDATES_PER_STEP)
@@ -71,14 +70,20 @@ class FineTuneSchedule:
             groups = by_slice(((self._slices[n], loss) for n, loss in by_row if n in self._slices), weights)
             step = {"step": len(steps) + 1, "loss": statistics.fmean(losses), "groups": groups}
             if self._validation and step["step"] in {math.ceil(share * self.steps) for share in _VALIDATED_AT}:
-                step["validation_auroc"] = await self._auroc(tuner)
+                step["validation_tpr"] = await self._tpr_at_low_fpr(tuner)
             steps.append(step)
             on_step(state, step)
 
-    async def _auroc(self, tuner: Tuner) -> float:
+    def _epoch(self, epoch: int, draws: np.ndarray) -> list[int]:
+        indexes = drawn(draws, random.Random(derive_seed(self._seed, "resampled", epoch)).random())
+        return random.Random(derive_seed(self._seed, "harden", epoch)).sample(indexes, len(indexes))
+
+    async def _tpr_at_low_fpr(self, tuner: Tuner) -> float:
+        """The mean TPR at the highest human scores. AUROC barely notices a few of those, but they set the threshold."""
         scores = np.array(await tuner.log_odds([self.normaliser.normalize_str(row.text) for row in self._validation]))
         is_ai = np.array([row.label == "ai" for row in self._validation])
-        return float(np.sign(scores[is_ai, None] - scores[~is_ai]).mean() + 1) / 2
+        highest = np.sort(scores[~is_ai])[-math.ceil(_VALIDATED_FPR * sum(~is_ai)) :]
+        return float(np.mean(scores[is_ai, None] > highest))
 
     def _batch(self, update: int, of_slices: Mapping[Slices, float]) -> Batch:
         examples = []

@@ -111,7 +111,7 @@ def test_each_round_attacks_the_last_ones_detector_and_keeps_its_rewrites(rounds
 
 def test_a_kind_of_writing_that_looks_like_ai_sets_the_allowance_and_weighs_more(rounds):
     offered = json.loads((rounds.out / "detector" / THRESHOLDS_FILE).read_text())
-    assert offered["allowance"]["domains"] == ["b", "poems"] and offered["allowance"]["positions"]["0.05"] > 0.5
+    assert offered["allowance"]["domains"] == ["b", "poems"] and offered["allowance"]["relative_tpr"]["0.05"] < 1
     card = (rounds.out / "detector/README.md").read_text()
     assert "left out b, poems," in card and str(rounds.out.parent.parent) not in card
     humans = [row for row in rows((rounds.out / "training.jsonl").read_text()) if row["label"] == "human"]

@@ -15,8 +15,9 @@ DETECTOR = DetectorConfig(name="mage")
 
 
 def held_out(scale):
-    """Human scores of -1 and 1, and AI scores around 10, all times the scale."""
-    return [(each, scale * (10 * (each.label == "ai") + (-1) ** n)) for n, each in enumerate(rows_of(300, 100))]
+    """Human scores of -1 and 1, and AI scores from 2.1 to 12, all times the scale."""
+    scores = [(-1) ** n for n in range(300)] + [2 + n / 10 for n in range(1, 101)]
+    return [(each, scale * score) for each, score in zip(rows_of(300, 100), scores, strict=True)]
 
 
 def with_allowance(allowance, scale):
@@ -32,18 +33,18 @@ def unseen(**highest):
 
 
 @pytest.mark.parametrize(
-    ("scores", "needed"),
-    [(unseen(news=4), 3.8), (unseen(news=4, a=0, b=0, c=0), 3.6), (unseen(news=4, a=4), 3.8)],
+    ("scores", "caught"),
+    [(unseen(news=4.05), 0.82), (unseen(news=4.05, a=0, b=0, c=0), 0.84), (unseen(news=4.05, a=4.05), 0.82)],
 )
-def test_it_holds_the_unseen_domains_to_the_target_together_and_to_twice_that_alone(scores, needed):
-    assert Allowance.measured(held_out(1), scores).positions["0.05"] == pytest.approx(needed / 10)
+def test_it_holds_the_unseen_domains_to_the_target_together_and_to_twice_that_alone(scores, caught):
+    assert Allowance.measured(held_out(1), scores).relative_tpr["0.05"] == caught
 
 
 def test_the_larger_estimate_is_added_on_the_final_detectors_own_scale(tmp_path):
-    estimates = Allowance.measured(held_out(1), unseen(news=4)), Allowance.measured(held_out(2), unseen(poem=4))
+    estimates = Allowance.measured(held_out(1), unseen(news=4.05)), Allowance.measured(held_out(2), unseen(poem=4))
     raised = with_allowance(allowance := Allowance() | estimates[0] | estimates[1] | Allowance(), 3)
     assert {target: each["score"] for target, each in raised["recommended"].items()} == pytest.approx(
-        {"0.05": 3 * 3.8, "0.01": 3 * 3.96}
+        {"0.05": 3 * 3.8, "0.01": 3 * 4.0}
     )
     assert raised["overall"]["0.05"]["score"] == 3 and raised["recommended"]["0.05"]["probability"] > 0.9999
     assert "raised by 8.40 log-odds" in allowance_in_words(raised) and "out news, poem," in allowance_in_words(raised)
@@ -54,13 +55,27 @@ def test_the_larger_estimate_is_added_on_the_final_detectors_own_scale(tmp_path)
     assert Allowance.of_repair(ModelRef(str(tmp_path))) == allowance
 
 
+def test_what_a_weak_fine_tuning_misses_anyway_costs_a_better_one_nothing():
+    weak = [(each, -5 if each.label == "ai" and score > 7 else score) for each, score in held_out(1)]
+    weak = [(each, 3 * score if each.label == "ai" and score > 0 else score) for each, score in weak]
+    allowance = Allowance.measured(weak, unseen(news=1))
+    assert allowance.domains == ["news"] and with_allowance(allowance, 3)["recommended"]["0.05"]["allowance"] == 0
+
+
+def test_it_reaches_into_scores_that_crowd_at_the_top():
+    crowded = [(each, min(score, 5 + score / 1000)) for each, score in held_out(1)]
+    allowance = Allowance({"0.01": 0.0, "0.05": 0.3}, ["news"])
+    found = allowance.added_to(thresholds_of(DETECTOR, crowded[:300], CONFIG), DETECTOR, crowded)["recommended"]
+    assert [sum(score > found[target]["score"] for _, score in crowded) for target in ("0.01", "0.05")] == [0, 30]
+
+
 def test_a_safe_threshold_that_is_high_enough_stays():
     found = with_allowance(Allowance.measured(held_out(1), unseen(news=0.5)), 3)
     assert found["recommended"]["0.05"]["score"] == 3 and "high enough" in allowance_in_words(found)
 
 
 def test_a_fine_tuning_that_learnt_nothing_gives_no_estimate():
-    weak = [(each, score - 9.5 * (each.label == "ai")) for each, score in held_out(1)]
+    weak = [(each, score - 6.5 * (each.label == "ai")) for each, score in held_out(1)]
     assert Allowance.measured(weak, unseen(news=4)) == Allowance.measured(held_out(-1), unseen(news=4)) == Allowance()
 
 
@@ -72,12 +87,12 @@ def test_a_domain_that_the_detector_knows_from_an_earlier_repair_is_not_left_out
 @pytest.mark.parametrize(
     ("rows", "left_out"),
     [
-        (of_both_labels(essay=400, fiction=300, review=200, news=100, poem=9), [{"fiction", "news"}, {"review"}]),
+        (of_both_labels(essay=400, fiction=300, review=200, news=100, poem=9), [{"fiction", "review"}, {"news"}]),
         (of_both_labels(essay=400) + in_domains(letter=100), [{"letter"}]),
         (of_both_labels(essay=200) + in_domains(letter=900), [{"letter"}]),
         (of_both_labels(essay=30) + in_domains(letter=900), []),
         (rows_of(300, 300), []),
     ],
 )
-def test_the_smaller_domains_are_left_out_in_turns_while_both_labels_remain(rows, left_out):
+def test_the_more_formal_domains_are_left_out_together_while_both_labels_remain(rows, left_out):
     assert domains_to_leave_out(split_rows(rows, 1000), 2) == left_out

@@ -14,6 +14,7 @@ from reward_serving.scorers.scorer import Scorer
 from stealthrl.attacks.edits import EDITS
 from stealthrl.config import DetectorConfig, HardenConfig, load_config
 from stealthrl.errors import UserError
+from stealthrl.files import append_rows
 from stealthrl.hardening.stored import TuningFolder
 from stealthrl.hardening.tuning import FineTuneSchedule
 from stealthrl.hardening.weights import Misses, label_weights, slice_weights
@@ -92,6 +93,18 @@ def steps_of(rows, config, hard=()):
     return tuner
 
 
+@pytest.mark.parametrize(("most", "formal_share"), [(1, 0.2), (2, 0.5), (4, 0.8)])
+def test_human_rows_are_drawn_to_be_as_formal_as_the_ai_rows(most, formal_share):
+    def some(label, formal):
+        return [row(n, label, text=f"{n:03} {'consequently' if n < formal else 'so'} {label[0]}") for n in range(100)]
+
+    config = changed(epochs=1, mistyped_rows=0, edited_rows=0, max_resampling=most)
+    seen = [example for step in steps_of(some("human", 20) + some("ai", 80), config) for example in step]
+    assert len({example.text for example in seen if example.is_ai}) == 100 == len(seen) / 2
+    are_formal = ["consequently" in example.text for example in seen if not example.is_ai]
+    assert np.mean(are_formal) == pytest.approx(formal_share, abs=0.02)
+
+
 @pytest.mark.parametrize(("without", "share"), [("mistyped_rows", 0.5), ("edited_rows", 0.2)])
 def test_both_labels_are_learnt_with_typing_errors_and_with_edits(without, share):
     rows = [row(0, label, text=text) for text, label in zip(tiny.TEXTS, ["human", "ai"] * 30, strict=True)]
@@ -117,18 +130,31 @@ def test_the_loop_weights_a_hard_slice_of_each_column(column):
     humans = [human(n, n % 2 == 0) for n in range(20)]
     hard = {each.text for each in humans[::2]}
     for columns, is_weighted in ((["group", "domain", "length"], True), ({"group", "domain"} - {column}, False)):
-        config = changed(mistyped_rows=0, edited_rows=0, weighted_by=list(columns))
+        config = changed(mistyped_rows=0, edited_rows=0, max_resampling=1, weighted_by=list(columns))
         first, second, _ = steps_of(SHOUTED + humans, config, hard)
         before, after = ({e.text in hard: e.weight for e in step if not e.is_ai} for step in (first, second))
         assert before == {True: 0.25, False: 0.25} and (after[True] > 1.3 * after[False]) == is_weighted
 
 
+@pytest.mark.parametrize("architecture", ["roberta", "deberta-v2", "gpt2"])
+def test_the_faster_path_in_bfloat16_has_the_gradient_of_float32(tmp_path, architecture):
+    base = ModelRef(tiny.encoder(tmp_path, ["Human", "AI"], architecture, pad_token_id=1, initializer_range=0.05))
+    examples, gradients = [Example(each.text, each.label == "ai", 1.0) for each in SHOUTED[:4] + SPOKEN[:2]], []
+    for dtype in ("float32", "bfloat16"):
+        learner = DetectorLearner(CONFIG.updated({"model.dtype": dtype}), base, (-1.0, 1.0), "cpu")
+        learner.accumulate_gradients(examples)
+        gradients.append(
+            torch.cat([each.grad.flatten() for name, each in learner.model.named_parameters() if "lora_B" in name])
+        )
+    assert 0 < (gradients[0] - gradients[1]).norm() < 0.1 * gradients[0].norm()
+
+
 def test_the_checkpoint_that_does_best_on_the_unseen_domain_is_kept_across_a_resume(tmp_path, classifier):
     class Peaking(LocalTuner):
-        """Its scores of the validation texts are right only at step 7."""
+        """Its scores of the validation texts are right only at step 8."""
 
         async def log_odds(self, texts):
-            return [text.isupper() * (self.states[-1].adapter.version == 7) for text in texts]
+            return [text.isupper() * (self.states[-1].adapter.version == 8) for text in texts]
 
     base, rows, config = ModelRef(classifier).pinned(), SHOUTED + SPOKEN, changed(epochs=8)
     schedule, folder, tuner = FineTuneSchedule(rows, config, validation=rows), TuningFolder(tmp_path), Peaking(base)
@@ -136,9 +162,27 @@ def test_the_checkpoint_that_does_best_on_the_unseen_domain_is_kept_across_a_res
     asyncio.run(schedule.run(tuner, [], folder.record))
     (tmp_path / "checkpoints/step-00000010.zip").unlink()
     state, done = folder.open(base, tuner.signs, rows, config)
-    assert {s["step"]: s["validation_auroc"] for s in done if "validation_auroc" in s} == {5: 0.5, 7: 1, 8: 0.5, 9: 0.5}
+    assert {s["step"]: s["validation_tpr"] for s in done if "validation_tpr" in s} == {8: 1, 9: 0}
     asyncio.run(schedule.run(Peaking(base, state), done, folder.record))
-    assert folder.chosen_adapter() == tuner.states[6].adapter != tuner.states[-1].adapter
+    assert folder.chosen_adapter() == tuner.states[7].adapter != tuner.states[-1].adapter
+
+
+def test_a_checkpoint_is_judged_by_its_most_accused_humans():
+    class Crowded(Recorder):
+        """It ranks all but two of the twenty human texts rightly, for an AUROC of 0.9."""
+
+        async def log_odds(self, texts):
+            return [2 if text in (SPOKEN[0].text, SPOKEN[1].text) else text.isupper() for text in texts]
+
+    rows, steps = SHOUTED + SPOKEN, []
+    asyncio.run(FineTuneSchedule(rows, CONFIG, validation=rows).run(Crowded(), [], lambda _, step: steps.append(step)))
+    assert steps[-1]["validation_tpr"] == 0
+
+
+@pytest.mark.parametrize(("rates", "kept"), [([0.7, 0.68, 0.66], 3), ([0.7, 0.68, 0.6], 2), ([0.7, 0.1, 0.2], 1)])
+def test_an_earlier_checkpoint_must_be_clearly_better(tmp_path, rates, kept):
+    append_rows(tmp_path / "metrics.jsonl", [{"step": n, "validation_tpr": rate} for n, rate in enumerate(rates, 1)])
+    assert TuningFolder(tmp_path).best_step()["step"] == kept
 
 
 def test_the_loss_is_that_of_the_detectors_own_score_and_weights_scale_the_gradient(classifier):
