@@ -11,6 +11,7 @@ from typing import Any
 import typer
 
 from stealthrl.config import Config, DetectorConfig, ResourceConfig
+from stealthrl.config.scoring import CustomTerm
 from stealthrl.config.section import Section
 from stealthrl_jobs.cli import app
 
@@ -28,7 +29,8 @@ def keys() -> str:
     fields = Config.model_fields.items()
     parts: dict[str, type[Section]] = {"At the top": Config}
     parts |= {f"`{name}`": type(field.default) for name, field in fields if isinstance(field.default, Section)}
-    parts |= {"A detector's settings": DetectorConfig, "A process's resources": ResourceConfig}
+    parts |= {"A detector's settings": DetectorConfig, "A custom term's settings": CustomTerm}
+    parts |= {"A process's resources": ResourceConfig}
     return _OPENING + "".join(f"\n## {title}\n\n{''.join(_table(section))}" for title, section in parts.items())
 
 
@@ -53,8 +55,8 @@ def _meanings(section: type[Section]) -> dict[str, str]:
 
 
 def _takes(schema: Mapping[str, Any]) -> str:
-    if "anyOf" in schema:
-        return " or ".join(map(_takes, schema["anyOf"]))
+    if members := schema.get("anyOf", schema.get("oneOf")):
+        return " or ".join(map(_takes, members))
     if "enum" in schema or "const" in schema:
         return ", ".join(f"`{value}`" for value in schema.get("enum", [schema.get("const")]))
     bounds = (f"{sign} {schema[key]}" for key, sign in _BOUNDS.items() if key in schema)

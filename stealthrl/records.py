@@ -86,6 +86,7 @@ class Sample:
 class Reward:
     total: float
     terms: dict[str, float]
+    reasons: list[Row]  # What lowered the gate.
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class LocalParts:
     """Watches the loop use the local backend. `reward` turns a text into the custom term's score."""
 
     def __init__(self, config, reward, state=None):
-        self.config, self.reward, self.state = config, reward, state
+        self.config, self.reward, self.state = config.updated({"reward.custom": "own:reward"}), reward, state
         self.learned_from = []
 
     def shares(self, prompts):

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from stealthrl.config.detectors import DetectorConfig
 from stealthrl.config.schema import FORMAT, Config
-from stealthrl.config.scoring import COMPOSITE_KEYS
+from stealthrl.config.scoring import COMPOSITE_KEYS, CustomTerm
 from stealthrl.config.section import Section
 from stealthrl.config.yaml_text import parse_value, parse_yaml
 from stealthrl.errors import UserError, brief, suggest
@@ -29,6 +29,7 @@ _POLICY_SECTIONS = {"extends", "model", "rollout", "trainer"}
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package; a checkout has them beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_MEMBERS = ("constrained-", "list[", "literal[", "[")
 _DISPLAY_NAME = re.compile(r"(?!hf:|python:)\s*(?P<display_name>[^=]*[^=\s])\s*=\s*(?P<name>.+)")
 
 
@@ -121,7 +122,7 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 def _read_layers(name: str, kept: Sequence[str]) -> Row:
-    values = _read_file(name)
+    values = _with_terms_in_full(_read_file(name))
     if name in preset_names():
         values = _without(values, kept)
     if (parent := values.pop("extends", None)) is None:
@@ -163,7 +164,16 @@ def _parse_override(override: str) -> Row:
     value = parse_value(text, f"--set {key}")
     for part in reversed(key.strip().split(".")):
         value = {part: value}
-    return value
+    return _with_terms_in_full(value)
+
+
+def _with_terms_in_full(values: Row) -> Row:
+    """A named term may be a function alone. Spelt out, it merges with the weight that another layer gives it."""
+    reward = values.get("reward")
+    if not (isinstance(reward, dict) and isinstance(terms := reward.get("custom"), dict)):
+        return values
+    in_full = {name: {"function": term} if isinstance(term, str) else term for name, term in terms.items()}
+    return values | {"reward": reward | {"custom": in_full}}
 
 
 def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -186,7 +196,7 @@ def _most_useful(errors: list[ErrorDetails]) -> ErrorDetails:
 
 def _explain(error: ErrorDetails) -> str:
     # Pydantic also names the member of a union that it tried, as in `constrained-float`.
-    parts = [str(part) for part in error["loc"] if not str(part).startswith(("constrained-", "list[", "literal["))]
+    parts = [str(part) for part in error["loc"] if not str(part).startswith(_MEMBERS)]
     key = ".".join(parts)
     if error["type"] == "extra_forbidden" and "." in parts[-1]:
         section, _, rest = parts[-1].partition(".")
@@ -208,6 +218,8 @@ def _explain(error: ErrorDetails) -> str:
 
 def _suggest_key(key: str, last_part: str) -> str:
     known = list(_keys(Config))
+    if key.startswith("reward.custom."):  # The user names these terms.
+        known = list(_keys(CustomTerm, key.removesuffix(last_part)))
     misplaced = [name for name in known if name.endswith(f".{last_part}")]
     hint = suggest(key, misplaced or known)
     return hint if misplaced or hint.endswith("?") else "`stealthrl train --dry-run` prints every key."

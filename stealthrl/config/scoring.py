@@ -1,8 +1,17 @@
 """The config keys of the reward and its scorers."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from stealthrl.config.detectors import DetectorConfig, Detectors
 from stealthrl.config.policy import Dtype, Schedule
@@ -35,6 +44,23 @@ class RewardWeights(Section):
     """Composite: the quality at which its term is 0"""
 
 
+class CustomTerm(Section):
+    """One of the named terms under `reward.custom`."""
+
+    function: CallableName
+    """`module:callable`, which takes the sources and the rewrites, and returns a number for each"""
+    weight: Annotated[float, Field(ge=-1e6, le=1e6)] = 1.0
+    """Multiplies those numbers. A negative one makes them a penalty, and with 0 the function is not called"""
+
+
+# A plain union would report a mistake once for each form.
+CustomTerms = Annotated[
+    Annotated[CallableName, Tag("[one]")]
+    | Annotated[dict[Annotated[str, Field(pattern=r"^[\w-]{1,32}$")], CustomTerm], Tag("[named]")],
+    Discriminator(lambda value: "[named]" if isinstance(value, dict) else "[one]"),
+]
+
+
 class RewardConfig(RewardWeights):
     mode: Literal["composite", "faithful"] = "faithful"
     """Which [reward](method.md). A file that extends no preset and sets a key marked Composite implies `composite`"""
@@ -48,8 +74,23 @@ class RewardConfig(RewardWeights):
     """Composite: how the fairness term is computed"""
     detectors: Detectors = [DetectorConfig(name="roberta-base-openai-detector"), DetectorConfig(name="fast-detectgpt")]
     """The detectors to train against. Names, or [settings](#a-detectors-settings)"""
-    custom: CallableName | None = None
-    """`module:callable`, a term of your own"""
+    custom: CustomTerms | None = None
+    """[Terms of your own](training.md#reward-terms-of-your-own): one `module:callable`, or
+    [settings](#a-custom-terms-settings) by name"""
+
+    @field_validator("custom", mode="before")
+    @classmethod
+    def _settings_have_a_name(cls, value: Any) -> Any:
+        if isinstance(value, dict) and not value.keys().isdisjoint(CustomTerm.model_fields):
+            raise ValueError("a term needs a name, as in {length: {function: 'module:callable', weight: 2}}")
+        return value
+
+    @property
+    def custom_terms(self) -> dict[str, CustomTerm]:
+        """Those with weight, by the name that their scorers and their metrics have."""
+        if isinstance(self.custom, str):
+            return {"custom": CustomTerm(function=self.custom)}
+        return {f"custom/{name}": term for name, term in (self.custom or {}).items() if term.weight}
 
     @property
     def is_gated(self) -> bool:

@@ -42,11 +42,7 @@ def verdict_of(pair: Pair, measures: Measures | None) -> Verdict:
     else:
         made = claims(pair)
         reasons = rule_reasons(pair, made)
-        explained = set(map(_sentences_of, reasons))
-        for reason in chain(_near_word_reasons(made, measures), _entailment_reasons(made, measures)):
-            if _sentences_of(reason) not in explained:  # One reason of the model's is enough for two sentences.
-                explained.add(_sentences_of(reason))
-                reasons.append(reason)
+        reasons += model_reasons(made, measures, explained=reasons)
     faults = [reason for reason in reasons if reason["kind"] != DOUBTFUL]
     return {"faithful": not faults, "strict": not reasons, "reasons": faults or reasons}
 
@@ -65,6 +61,15 @@ def rule_reasons(pair: Pair, made: Sequence[Claim] | None = None) -> list[Reason
         if word and word not in reason["words"]:
             reason["words"].append(word)
     return list(found.values())
+
+
+def model_reasons(made: Sequence[Claim], measures: Measures, explained: Sequence[Reason] = ()) -> list[Reason]:
+    """What the NLI model refuses or doubts. Each pair of sentences gets one reason, unless it is `explained`."""
+    found: dict[tuple[str, ...], Reason] = {}
+    for reason in chain(_near_word_reasons(made, measures), _entailment_reasons(made, measures)):
+        found.setdefault(_sentences_of(reason), reason)
+    known = set(map(_sentences_of, explained))
+    return [reason for sentences, reason in found.items() if sentences not in known]
 
 
 def claim_key(index: int) -> str:

@@ -10,6 +10,7 @@ from stealthrl.rewards.composite_reward import composite_parts
 from stealthrl.rewards.fairness_metrics import ESL, NATIVE, NEITHER, compute_fairness_proxy
 from stealthrl.rewards.faithful_reward import Terms, ensemble, faithful_terms
 from stealthrl.rewards.quality_reward import quality_score
+from stealthrl.rewards.reasons import gate_reasons
 from stealthrl.scoring.thresholds import Calibration, ai_probability
 from stealthrl.text import copy_rate
 
@@ -29,7 +30,7 @@ def step_rewards(config: Config, samples: Sequence[Sample], calibration: Calibra
     elif config.reward.is_gated:
         for sample, own in zip(kept, terms, strict=True):
             own |= faithful_terms(config, sample, own, calibration)
-    rewards = map(_added_up, terms)
+    rewards = (_reward(config, sample, own) for sample, own in zip(kept, terms, strict=True))
     return [failure or next(rewards) for failure in failures]
 
 
@@ -43,10 +44,12 @@ def _add_composite_terms(config: Config, samples: Sequence[Sample], terms: Seque
         own |= {"fairness": penalty, **{f"part/{name}": part[index].item() for name, part in parts.items()}}
 
 
-def _added_up(terms: Terms) -> Reward:
-    if "custom" in terms:
-        terms["part/custom"] = terms["custom"]
-    return Reward(sum((value for name, value in terms.items() if name.startswith("part/")), 0.0), terms)
+def _reward(config: Config, sample: Sample, terms: Terms) -> Reward:
+    custom = {name: each.weight * terms[name] for name, each in config.reward.custom_terms.items() if name in terms}
+    if custom:
+        terms |= {"custom": sum(custom.values()), **{f"part/{name}": value for name, value in custom.items()}}
+    total = sum((value for name, value in terms.items() if name.startswith("part/")), 0.0)
+    return Reward(total, terms, gate_reasons(sample, terms))
 
 
 def _check_scorers_work(scores: Sequence[Mapping[str, Score]], failures: Sequence[ScoreFailure | None]) -> None:
@@ -84,6 +87,4 @@ def raw_terms(config: Config, sample: Sample, calibration: Calibration) -> Terms
     if "quality" in scores:
         fluency = {key: measured["quality"][key] for key in ("perplexity", "flesch") if "quality" in measured}
         terms |= {"quality": 0.0 if too_short else quality_score(config.quality, **fluency), **fluency}
-    if "custom" in measured:
-        terms["custom"] = measured["custom"]["score"]
-    return terms
+    return terms | {name: measured[name]["score"] for name in config.reward.custom_terms if name in measured}

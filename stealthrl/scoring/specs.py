@@ -89,8 +89,7 @@ def reward_scorers(config: Config) -> list[ScorerSpec]:
         specs.append(semantic)
     if reward.is_gated or reward.quality_weight:
         specs.append(quality_spec(config).model_copy(update={"reads_source": reward.is_gated}))
-    if reward.custom:
-        specs.append(ScorerSpec(name="custom", kind="custom", target=reward.custom))
+    specs += [ScorerSpec(name=name, kind="custom", target=term.function) for name, term in reward.custom_terms.items()]
     return sharing_models(specs) if config.scoring.share_models else specs
 
 

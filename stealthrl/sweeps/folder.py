@@ -47,12 +47,12 @@ class Run:
         )
 
     def is_finished(self) -> bool:
-        """Whether the run took all its steps and then wrote its report. One that was killed may have a stale report."""
+        """Whether the run took all its steps and then wrote its report."""
         folder, last_step = self.folder, self.config.trainer.max_steps
-        if not folder.report.exists() or len(folder.metric_rows()) < last_step:
+        if len(folder.metric_rows()) < last_step:
             return False
         is_saved = folder.saved_step() in (last_step, 0)  # With none, the user has cleared the checkpoints away.
-        return is_saved and folder.report.stat().st_mtime >= folder.metrics.stat().st_mtime
+        return is_saved and folder.has_current_report()
 
 
 class SweepFolder:

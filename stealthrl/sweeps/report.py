@@ -15,7 +15,7 @@ from stealthrl.sweeps.definition import Sweep, as_text, differing_settings
 from stealthrl.sweeps.folder import Run, SweepFolder
 from stealthrl.sweeps.metrics import LAST_STEPS, TRAINING, VALIDATION
 from stealthrl.training.calibration import is_alike
-from stealthrl.training.report import symptoms
+from stealthrl.training.symptoms import symptoms
 from stealthrl.training.validation import has_lenient_verdicts
 
 ArmSummary = Mapping[str, Any]

@@ -20,6 +20,8 @@ from stealthrl.training.setup import PromptSchedule
 from stealthrl.training.swapping import Swapping
 from stealthrl.training.validation import Validator
 
+Advantages = dict[int, float]  # By the index of each sample that its group's update learns from.
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -38,11 +40,17 @@ class JudgedGroup:
     rewards: list[Outcome]
     reference_logprobs: list[tuple[float, ...]]
 
+    @property
+    def totals(self) -> dict[int, float]:
+        """The rewards by index. A sample whose scorer failed has none: a made-up one would move the baseline."""
+        return {index: each.total for index, each in enumerate(self.rewards) if isinstance(each, Reward)}
+
 
 @dataclass(frozen=True)
 class StepResult:
     state: TrainingState
     groups: list[JudgedGroup]
+    advantages: list[Advantages]
     learner_metrics: dict[str, float]
     validation: Row | None
     seconds: dict[str, float] = field(compare=False)  # By stage.
@@ -74,12 +82,18 @@ async def train(
                     adapter = state.adapters[max(0, ahead - 1 - trainer.max_staleness)]
                     collecting[ahead] = asyncio.create_task(_collect(config, parts, ahead, prompts(ahead), adapter))
             groups, watch = await collecting.pop(step)
-            update = await watch.time("learn", parts.learner.update(_episodes(config, parts, step, groups), step))
+            if parts.swapping and parts.swapping.imitates(step):
+                advantages = [Advantages() for _ in groups]
+                episodes = [parts.swapping.to_imitate(judged.group, judged.totals) for judged in groups]
+            else:
+                advantages = _advantages(config, step, groups)
+                episodes = list(map(_episodes, groups, advantages))
+            update = await watch.time("learn", parts.learner.update(episodes, step))
             state = state.after(update.state, trainer.max_staleness)
             validation = None
             if parts.validator and parts.validator.is_due(step):
                 validation = await watch.time("validate", parts.validator(state.learner.adapter))
-            on_step(StepResult(state, groups, update.metrics, validation, watch.seconds))
+            on_step(StepResult(state, groups, advantages, update.metrics, validation, watch.seconds))
     finally:
         for task in collecting.values():
             task.cancel()
@@ -121,21 +135,16 @@ async def _measure(
     return groups, samples, references or [[] for _ in groups]
 
 
-def _episodes(config: Config, parts: Parts, step: int, groups: Sequence[JudgedGroup]) -> list[EpisodeGroup]:
-    """Gives each sample its advantage. One whose scorer failed is dropped: a made-up reward would move the baseline."""
-    totals = [{i: each.total for i, each in enumerate(judged.rewards) if isinstance(each, Reward)} for judged in groups]
-    if parts.swapping and parts.swapping.imitates(step):
-        return [parts.swapping.to_imitate(judged.group, own) for judged, own in zip(groups, totals, strict=True)]
-    writers = [judged.group.source.group for judged in groups]
-    advantages = step_advantages(config, step, [list(own.values()) for own in totals], writers)
+def _advantages(config: Config, step: int, groups: Sequence[JudgedGroup]) -> list[Advantages]:
+    rewards = [list(judged.totals.values()) for judged in groups]
+    found = step_advantages(config, step, rewards, [judged.group.source.group for judged in groups])
     return [
-        EpisodeGroup(
-            judged.group.prompt_ids,
-            tuple(
-                Episode(judged.group.completions[index], judged.reference_logprobs[index], advantage)
-                for index, advantage in zip(indices, own, strict=True)
-                if advantage is not None
-            ),
-        )
-        for judged, indices, own in zip(groups, totals, advantages, strict=True)
+        {index: advantage for index, advantage in zip(judged.totals, own, strict=True) if advantage is not None}
+        for judged, own in zip(groups, found, strict=True)
     ]
+
+
+def _episodes(judged: JudgedGroup, advantages: Advantages) -> EpisodeGroup:
+    completions, references = judged.group.completions, judged.reference_logprobs
+    episodes = (Episode(completions[index], references[index], advantage) for index, advantage in advantages.items())
+    return EpisodeGroup(judged.group.prompt_ids, tuple(episodes))

@@ -131,7 +131,8 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any], prefix: str) ->
             continue
         if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
             old, new = ({str(index): item for index, item in enumerate(items)} for items in (old, new))
-        if isinstance(old, dict):
+        has_other_terms = key == "reward.custom" and set(old or ()) != set(new or ())
+        if isinstance(old, dict) and isinstance(new, dict) and not has_other_terms:
             yield from _differences(old, new, f"{key}.")
         else:
             yield f"{key} was {brief.repr(old)} and is now {brief.repr(new)}"

@@ -135,6 +135,10 @@ class RunFolder:
         checkpoints = list_checkpoints(self.checkpoints)
         return int(checkpoints[-1].stem.removeprefix("step-")) if checkpoints else 0
 
+    def has_current_report(self) -> bool:
+        """A run that was killed may have the report of an earlier checkpoint."""
+        return self.report.exists() and self.report.stat().st_mtime >= self.metrics.stat().st_mtime
+
     def cut_logs(self, step: int) -> None:
         """Drops what was logged after `step`, which will be done again."""
         for log in (self.samples, self.metrics, *filter(Path.exists, [self.validation])):

@@ -18,10 +18,12 @@ from stealthrl.scoring.thresholds import Calibration, rows_needed
 from stealthrl.training.calibration import recalibrated
 from stealthrl.training.loop import Parts, StepResult, train
 from stealthrl.training.plan import TrainingPlan
-from stealthrl.training.report import symptoms, write_report
+from stealthrl.training.report import write_report
 from stealthrl.training.run_folder import RunFolder
+from stealthrl.training.samples import ShownSamples
 from stealthrl.training.setup import PromptSchedule, RunSetup, set_up_run, split_warnings
 from stealthrl.training.swapping import Swapping
+from stealthrl.training.symptoms import symptoms
 from stealthrl.training.validation import Validator, best_row, has_lenient_verdicts
 
 
@@ -117,6 +119,8 @@ class Recorder:
         self._state = state
         self.folder.cut_logs(state.step if state else 0)
         self._metrics = self.folder.metric_rows()
+        self._shown = ShownSamples(self.folder.sample_rows() if self._metrics else ())
+        self._reported_step: int | None = None
         self._started_at = started_at - (self._metrics[-1]["elapsed_s"] if self._metrics else 0.0)
         self._warned_of: set[str] = set()
         self._tracker: Tracker | None = None
@@ -136,6 +140,7 @@ class Recorder:
             "step": result.state.step,
             **_means(scored),
             **spreads(scored),
+            "flat_groups": statistics.fmean(len(set(judged.totals.values())) < 2 for judged in result.groups),
             "entropy": -statistics.fmean(logprobs),  # Per token, estimated from the sampled tokens alone.
             **result.learner_metrics,
             "failed_samples": len(samples) - len(scored),
@@ -149,6 +154,7 @@ class Recorder:
             self._unsaved_calibration = None
         self.folder.log_step(metrics, samples)
         self._metrics.append(metrics)
+        self._shown.add(samples)
         if self._tracker:
             self._tracker.step(metrics, max(scored, key=lambda sample: sample["reward"]))
         if result.validation:
@@ -156,7 +162,8 @@ class Recorder:
         self._state = result.state
         # Also saves after a validation, so that best/ is never ahead of the checkpoint that a run resumes from.
         if result.validation or result.state.step % self._config.trainer.save_steps == 0:
-            self.folder.save(result.state, self._config)
+            self._save(result.state)
+            self._report(result.state.step)
             self._output.try_to_publish()
         if failures := [sample["failure"] for sample in samples if sample["reward"] is None]:
             warn(f"Left out {len(failures)} of the step's samples, which could not be scored. {failures[0]}")
@@ -177,13 +184,21 @@ class Recorder:
         """Saves the last complete step and writes the report, however training ended."""
         has_news = self._unsaved_calibration is None or not self.folder.report.exists()
         if self._state is not None and has_news:
-            self.folder.save(self._state, self._config)
-            self._output.try_to_publish()  # Before the report: a stopped job may have only seconds left.
+            self._save(self._state)
         if self._tracker:
             self._tracker.close()
         if self._state is not None and has_news:
-            write_report(self.folder, self._config)
+            self._report(self._state.step)
             self._output.publish()
+
+    def _save(self, state: TrainingState) -> None:
+        self.folder.save(state, self._config)
+        self._output.try_to_publish()  # Before the report is drawn: a stopped job may have only seconds left.
+
+    def _report(self, step: int) -> None:
+        if step != self._reported_step:
+            write_report(self.folder, self._config, self._shown)
+            self._reported_step = step
 
 
 def _means(samples: Sequence[Row]) -> dict[str, float]:
@@ -196,9 +211,9 @@ def _means(samples: Sequence[Row]) -> dict[str, float]:
 
 
 def _sample_rows(result: StepResult) -> Iterator[dict[str, Any]]:
-    for group_index, judged in enumerate(result.groups):
+    for group_index, (judged, advantages) in enumerate(zip(result.groups, result.advantages, strict=True)):
         source = judged.group.source
-        for completion, reward in zip(judged.group.completions, judged.rewards, strict=True):
+        for index, (completion, reward) in enumerate(zip(judged.group.completions, judged.rewards, strict=True)):
             row = {
                 "step": result.state.step,
                 "group_index": group_index,
@@ -211,7 +226,8 @@ def _sample_rows(result: StepResult) -> Iterator[dict[str, Any]]:
                 "policy_version": judged.group.policy_version,
             }
             if isinstance(reward, Reward):
-                yield row | {"reward": reward.total, "terms": reward.terms}
+                row |= {"reward": reward.total, "advantage": advantages.get(index)}
+                yield row | {"terms": reward.terms, "reasons": reward.reasons}
             else:
                 yield row | {"reward": None, "failure": reward.reason}
 

@@ -131,7 +131,7 @@ def reward(
     backend: BackendName | None = None,
     on_row: Callable[[Row], None] = ignore,
 ) -> list[Row]:
-    """Returns `{"reward", "terms"}` for each row of a `source` and its rewrite `text`, as if they were one step.
+    """Returns `{"reward", "terms", "reasons"}` for each row of a `source` and its rewrite `text`, as one step would.
 
     `run` supplies its config and thresholds, and `detectors` replace the config's. If a scorer fails on a row,
     `on_row` still gets every row, and then RunError is raised.
@@ -166,7 +166,9 @@ def reward(
     for sample, found in zip(samples, step_rewards(loaded, samples, calibration), strict=True):
         if isinstance(found, ScoreFailure):
             failures.append(f"{sample.source.origin}. {found.reason}")
-        rows.append({"reward": getattr(found, "total", None), "terms": getattr(found, "terms", {})})
+            rows.append({"reward": None, "terms": {}, "reasons": []})
+        else:
+            rows.append({"reward": found.total, "terms": found.terms, "reasons": found.reasons})
         on_row(rows[-1])
     if failures:
         raise RunError(f"{counted(len(failures), 'reward is', 'rewards are')} null. The first: {failures[0]}")

@@ -81,7 +81,7 @@ def doctor(
         raise UserError("\n".join(dict.fromkeys(problems)))
     if step:
         say("Two real steps", "bold")
-        trial = [*(overrides or ()), *_TRIAL, *([] if loaded.reward.custom else _TIE_BREAK)]
+        trial = [*(overrides or ()), *_TRIAL, *([] if loaded.reward.custom_terms else _TIE_BREAK)]
         run = call(stealthrl.train, {"data": data, "config": config, "overrides": trial, "backend": backend})
         say(agreement(run.metrics, _precision(run.config, backend)))
     say("No problem was found." + ("" if step else " `--step` tries real training as well."), "bold green")

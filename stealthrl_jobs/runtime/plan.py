@@ -149,11 +149,9 @@ def _has_vllm() -> bool:
 def allocate(stage: Stage, actor_gpu_gib: float | None, scorer_gpu_gib: float | None) -> dict[str, Allocation]:
     """Each process's allocation. Without a GPU's size, only what the config itself puts on a GPU goes there."""
     config, actors, scorers = stage.config, stage.actors, stage.scorers
-    detectors = [detector.name for detector in config.detectors]
+    own = [*(detector.name for detector in config.detectors), *config.reward.custom_terms]
     known = list(
-        dict.fromkeys(
-            [*ACTORS, "scorers", "semantic", "quality", "custom", "judge", "gate", "swaps", *BUILT_IN, *detectors]
-        )
+        dict.fromkeys([*ACTORS, "scorers", "semantic", "quality", "custom", "judge", "gate", "swaps", *BUILT_IN, *own])
     )
     if unknown := next((name for name in config.resources if name not in known), None):
         raise UserError(f"Unknown config key 'resources.{unknown}'. {suggest(unknown, known)}")
@@ -165,7 +163,8 @@ def allocate(stage: Stage, actor_gpu_gib: float | None, scorer_gpu_gib: float | 
 
 def _allocate(config: Config, name: str, scorer: ScorerSpec | None, gpu_gib: float | None) -> Allocation:
     asked: dict[str, Any] = {}
-    for entry in ["scorers", *(member.name for member in scorer.parts)] if scorer else [name]:
+    shared = ["scorers", "custom"] if scorer and scorer.kind == "custom" else ["scorers"]
+    for entry in [*shared, *(member.name for member in scorer.parts)] if scorer else [name]:
         asked |= config.resources.get(entry, ResourceConfig()).model_dump(exclude_none=True)
     allocation = Allocation(name, **asked)
     if scorer is None and (misplaced := next((key for key in _SERVE_KEYS if key in asked), None)):

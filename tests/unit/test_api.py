@@ -311,3 +311,4 @@ def test_a_run_against_a_function_is_explained_from_anywhere_and_leaves_torchs_s
     explained = stealthrl.reward(run.folder / "samples.jsonl", run=run, detectors=own)
     assert np.mean([row["reward"] for row in explained]) == pytest.approx(run.metrics[0]["reward"], abs=1e-6)
     assert [row["terms"] for row in explained] == [row["terms"] for row in RunFolder(run.folder).sample_rows()]
+    assert [row["reasons"] for row in explained] == [row["reasons"] for row in RunFolder(run.folder).sample_rows()]

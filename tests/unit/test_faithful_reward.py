@@ -57,6 +57,29 @@ def test_a_closed_gate_leaves_nothing_however_well_it_evades(gate, change):
     assert closed.terms[f"gate/{gate}"] == closed.total == 0
 
 
+def test_an_open_gate_has_no_reasons():
+    assert reward().reasons == []
+
+
+@pytest.mark.parametrize(
+    ("change", "gate", "kind", "where"),
+    [
+        ({"entailment": 0.95}, "entailment", "dropped or changed", "40"),
+        ({"entailment": 0.99}, "entailment", "doubtful", "40"),
+        ({"text": REWRITE.replace("40", "400")}, "facts", "number", "400"),
+        ({"text": SOURCE}, "not_copied", "copied", "Leeds"),
+        ({"cut_off": True}, "complete", "cut off", REWRITE[-12:]),
+        ({"text": REWRITE.replace(" 40", "  40")}, "clean", "stray space", "40"),
+        ({"perplexity": 2000}, "fluent", "high perplexity", None),
+        ({"score": None}, "complete", "too short to score", None),
+    ],
+)
+def test_a_lowered_gate_names_its_check_and_its_sentence(change, gate, kind, where):
+    first = reward(**change).reasons[0]
+    assert (first["gate"], first["kind"]) == (gate, kind)
+    assert first["text"] == [] if where is None else where in first["text"][0]
+
+
 @pytest.mark.parametrize(
     "change",
     [

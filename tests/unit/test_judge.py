@@ -8,8 +8,8 @@ from reward_serving.scorers.entailment import Judge, SentenceEntailment
 from reward_serving.scorers.scorer import Scorer
 from stealthrl.config import load_config
 from stealthrl.errors import UserError
-from stealthrl.evaluation.report.examples import mark_changes
 from stealthrl.meaning import gate
+from stealthrl.meaning.diffs import mark_changes
 from stealthrl.meaning.measured import errors_in_one_line
 from stealthrl.meaning.verdicts import verdict_of
 from stealthrl.records import Pair

@@ -9,9 +9,9 @@ from stealthrl.config import load_config
 from stealthrl.records import Adapter, Completion, Group, LearnerState, Record, ScoreFailure, TrainingState
 from stealthrl.scoring.specs import reward_scorers
 from stealthrl.scoring.thresholds import Calibrated
-from stealthrl.training.report import symptoms
 from stealthrl.training.session import Recorder, spreads
 from stealthrl.training.setup import RunSetup, Split
+from stealthrl.training.symptoms import symptoms
 from stealthrl.training.validation import Validator, best_row
 from stealthrl_jobs.output.destination import Destination
 

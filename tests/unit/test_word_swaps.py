@@ -189,7 +189,8 @@ def test_training_rewards_the_kept_swaps_and_its_warm_start_pools_them(policy):
 
 
 def test_the_loop_imitates_in_the_warm_start_and_then_learns_from_what_was_sampled(policy):
-    config, learnt, referred = tiny.config(policy, "trainer={max_steps: 2, warm_start_steps: 1}"), [], []
+    config = tiny.config(policy, "trainer={max_steps: 2, warm_start_steps: 1}", "reward.custom=own:reward")
+    learnt, referred = [], []
     drawn = [Completion((5,), (-1.0,), "stop", text) for text in (changed(school="farm", plan="scheme"), "Other.")]
 
     class Workers(Sampler):

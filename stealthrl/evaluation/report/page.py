@@ -12,6 +12,7 @@ from stealthrl.evaluation.report.finding import Name, column_name, findings, tar
 from stealthrl.evaluation.report.main_table import CAPTION, main_table
 from stealthrl.evaluation.thresholds import as_rate
 from stealthrl.evaluation.verdicts import Verdict
+from stealthrl.meaning.diffs import INVISIBLE_MARK
 from stealthrl.messages import percent
 from stealthrl.pages import as_url, render
 
@@ -44,7 +45,7 @@ def render_page(
         titles={method.name: method.title or method.name for method in table.methods} | {ORIGINAL: "Original texts"},
         comparisons=[(each, target, list(examples.flipped(table, each, target))) for each in audit.comparisons],
         sections=[_section(audit, verdict) for verdict in audit.leading.values()],
-        invisible_mark=examples.INVISIBLE_MARK,
+        invisible_mark=INVISIBLE_MARK,
         is_name=lambda word: isinstance(word, Name),
         percent=percent,
         as_rate=as_rate,
