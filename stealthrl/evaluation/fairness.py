@@ -107,6 +107,12 @@ def documents_needed(target_fpr: float) -> int:
     return math.ceil(math.log(RISK) / math.log1p(-target_fpr))
 
 
+def safe_bound(descending: np.ndarray, rate: float) -> float:
+    """The score that at most `rate` of others exceed, with 95% confidence. For want of scores, the plain quantile."""
+    confident = (bdtr(np.arange(len(descending)), len(descending), rate) <= RISK).sum()
+    return float(descending[confident - 1 if confident else math.floor(rate * len(descending))])
+
+
 def safe_threshold(
     card: Scorecard, target: str, texts: Texts, slices: Sequence[Slice], accused: Sequence[Slice]
 ) -> SafeThreshold:
@@ -128,17 +134,12 @@ def safe_threshold(
         from_file = highest_by_document(rows[~texts.in_data[rows]])
         return from_file if len(from_file) >= needed else highest_by_document(rows)
 
-    def bound(scores: np.ndarray) -> float:
-        """The order statistic with that confidence, or for want of documents the plain quantile."""
-        confident = (bdtr(np.arange(len(scores)), len(scores), rate) <= RISK).sum()
-        return float(scores[confident - 1 if confident else math.floor(rate * len(scores))])
-
     def bounds(rows: np.ndarray) -> Iterator[float]:
         if len(scores := evidence(rows)) >= needed:
-            yield (value := bound(scores))
+            yield (value := safe_bound(scores, rate))
             tested = highest_by_document(rows[texts.in_data[rows]])
             if (above := (tested > value).sum()) and bdtrc(above - 1, len(tested), rate) <= RISK:
-                yield bound(tested)  # They are not like the calibration file's.
+                yield safe_bound(tested, rate)  # They are not like the calibration file's.
 
     everyone = np.flatnonzero(is_usable)
     if (documents := len(evidence(everyone))) < needed:
@@ -150,6 +151,6 @@ def safe_threshold(
         pools[each.column].append(each.rows)
     held = [everyone, *(each.rows for each in sizes), *map(np.concatenate, pools.values())]
     values = [value for rows in held for value in bounds(rows)]
-    values += [bound(highest_by_document(each.rows)) for each in accused if sizes[each] < needed]
+    values += [safe_bound(highest_by_document(each.rows), rate) for each in accused if sizes[each] < needed]
     plain = card.thresholds[target].value
     return SafeThreshold(max(values if plain is None else [plain, *values]), documents, needed, len(sizes), too_small)

@@ -12,17 +12,18 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
+import numpy as np
+
 from stealthrl.bootstrap import threshold_at
 from stealthrl.config import TARGETS, DetectorConfig
 from stealthrl.errors import UserError
+from stealthrl.evaluation.fairness import safe_bound
 from stealthrl.hardening.comparison import MAIN_TARGET
 from stealthrl.hardening.resampling import formality
 from stealthrl.hardening.splits import MIN_AI_ROWS, MIN_HUMAN_ROWS, RepairRows, domain_of, is_human
 from stealthrl.hardening.thresholds import Scored, named, threshold_entry
 from stealthrl.models.hub import THRESHOLDS_FILE, ModelRef, file_beside_weights
 from stealthrl.records import Row
-
-_LEEWAY = 2  # One new domain may be flagged at this many times the target, if they meet it together.
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,13 @@ class Allowance:
         """What one fine-tuning needed for the human texts of the domains that it never saw."""
         if not (unseen and _tells_apart(held_out) and (plain := _plain_tpr(held_out))):
             return cls()
-        by_domain, pooled = defaultdict(list), [score for _, score in unseen]
+        by_domain, pooled = defaultdict(list), np.sort([score for _, score in unseen])[::-1]
         for row, score in unseen:
             by_domain[str(domain_of(row))].append(score)
 
         def needed(target: float) -> float:
-            return max(
-                threshold_at(pooled, target), *(threshold_at(own, _LEEWAY * target) for own in by_domain.values())
-            )
+            # To be sure of a small domain alone would take its very highest score, which is mostly chance.
+            return max(safe_bound(pooled, target), *(threshold_at(own, target) for own in by_domain.values()))
 
         return cls({str(target): _tpr(held_out, needed(target)) / plain for target in TARGETS}, sorted(by_domain))
 

@@ -34,9 +34,9 @@ def unseen(**highest):
 
 @pytest.mark.parametrize(
     ("scores", "caught"),
-    [(unseen(news=4.05), 0.82), (unseen(news=4.05, a=0, b=0, c=0), 0.84), (unseen(news=4.05, a=4.05), 0.82)],
+    [(unseen(news=9.55), 0.26), (unseen(news=9.55, a=0, b=0, c=0), 0.3), (unseen(news=9.55, a=9.55), 0.27)],
 )
-def test_it_holds_the_unseen_domains_to_the_target_together_and_to_twice_that_alone(scores, caught):
+def test_it_holds_the_unseen_domains_to_the_target_alone_and_with_confidence_together(scores, caught):
     assert Allowance.measured(held_out(1), scores).relative_tpr["0.05"] == caught
 
 
@@ -44,10 +44,10 @@ def test_the_larger_estimate_is_added_on_the_final_detectors_own_scale(tmp_path)
     estimates = Allowance.measured(held_out(1), unseen(news=4.05)), Allowance.measured(held_out(2), unseen(poem=4))
     raised = with_allowance(allowance := Allowance() | estimates[0] | estimates[1] | Allowance(), 3)
     assert {target: each["score"] for target, each in raised["recommended"].items()} == pytest.approx(
-        {"0.05": 3 * 3.8, "0.01": 3 * 4.0}
+        {"0.05": 3 * 4.0, "0.01": 3 * 4.0}
     )
     assert raised["overall"]["0.05"]["score"] == 3 and raised["recommended"]["0.05"]["probability"] > 0.9999
-    assert "raised by 8.40 log-odds" in allowance_in_words(raised) and "out news, poem," in allowance_in_words(raised)
+    assert "raised by 9.00 log-odds" in allowance_in_words(raised) and "out news, poem," in allowance_in_words(raised)
     assert "No other kind" in allowance_in_words(with_allowance(Allowance(), 3))
 
     assert Allowance.of_repair(ModelRef(str(tmp_path))) == Allowance()

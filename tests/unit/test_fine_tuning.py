@@ -202,7 +202,7 @@ def test_the_loss_is_that_of_the_detectors_own_score_and_weights_scale_the_gradi
 @pytest.mark.parametrize("labels", [["Fake", "Real"], ["Human", "AI"], ["human"]])
 def test_a_tuned_detector_has_learnt_and_is_a_plain_model_with_named_labels(tmp_path, labels):
     base, rows, saved = ModelRef(tiny.encoder(tmp_path / "base", labels)), SHOUTED + SPOKEN, tmp_path / "detector"
-    schedule = FineTuneSchedule(rows, changed(epochs=8, mistyped_rows=0, edited_rows=0))
+    schedule = FineTuneSchedule(rows, changed(epochs=8, mistyped_rows=0, edited_rows=0, max_resampling=1))
     asyncio.run(schedule.run(tuner := LocalTuner(base), [], lambda state, step: None))
     assert Counter(e.text for batch in tuner.batches for e in batch.examples) == {each.text: 8 for each in rows}
     save_detector(CONFIG, base, tuner.signs, tuner.states[-1].adapter, schedule.normaliser, saved)
