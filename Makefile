@@ -11,8 +11,11 @@ CONFIGS := $(wildcard configs/*.yaml)
 .PHONY: demo test test-all test-vllm test-cuda test-cluster bench bench-scaling lint install setup setup-vllm setup-bench docs lock
 
 demo: .venv/.demo-models
-	.venv/bin/stealthrl train --out $(DEMO) --set trainer.max_steps=3
-	.venv/bin/stealthrl evaluate --run $(DEMO) --out $(DEMO)-evaluation --method untrained --method policy
+	mkdir -p $(DEMO)
+	.venv/bin/python examples/demo_texts.py > $(DEMO)/texts.jsonl
+	.venv/bin/stealthrl evaluate --data $(DEMO)/texts.jsonl --detector roberta-base-openai-detector --threshold 0.5 --fpr 0.05 \
+		--method homoglyph --method article-deletion --method synonyms --out $(DEMO)/audit
+	.venv/bin/stealthrl train --config examples/first_steps.yaml --out $(DEMO)/run
 
 test: setup lint
 	$(PYTEST) tests/integration/test_train_command.py tests/unit
