@@ -1,6 +1,8 @@
 """An analysis with its verdicts, the checks of its requirements, and the comparisons of its detectors."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from stealthrl.bootstrap import Estimate
@@ -24,10 +26,7 @@ class Audit:
         self.analysis, self.table = analysis, analysis.table
         self._idle = self.table.idle_edits()
         self._slices = list(human_slices(self.table.texts))
-        self.verdicts = {
-            card.detector.name: {target: self._verdict(card, target) for target in card.thresholds}
-            for card in analysis.cards
-        }
+        self.verdicts = {card.detector.name: self._verdicts(card) for card in analysis.cards}
         # Requirements are tested at the user's threshold, or else at the lowest target.
         self.gated = {name: own.get(GIVEN) or own[analysis.targets[0]] for name, own in self.verdicts.items()}
         self.checks = {name: [check(each, at, self.table) for each in requirements] for name, at in self.gated.items()}
@@ -66,7 +65,16 @@ class Audit:
                 return target
         return STRICTEST if STRICTEST in card.thresholds else (supported or targets)[-1]
 
-    def _verdict(self, card: Scorecard, target: str) -> Verdict:
+    def _verdicts(self, card: Scorecard) -> dict[str, Verdict]:
+        """A stricter target holds fewer slices alone, which must not lower its safe threshold."""
+        found, least = {}, -math.inf
+        for target in reversed(card.thresholds):
+            found[target] = verdict = self._verdict(card, target, least)
+            if verdict.safe and verdict.safe.value is not None:
+                least = verdict.safe.value
+        return dict(reversed(found.items()))
+
+    def _verdict(self, card: Scorecard, target: str, least_safe: float) -> Verdict:
         analysis, name, texts = self.analysis, card.detector.name, self.table.texts
         rates = slice_rates(card, target, texts, self._slices)
         attacks = []
@@ -88,7 +96,8 @@ class Audit:
         if target in analysis.targets:
             safe = safe_threshold(card, target, texts, self._slices, [r.slice for r in rates if r.beyond_chance])
             if safe.value is not None:
-                at = card.at_value(safe.value)
+                safe = replace(safe, value=(value := max(safe.value, least_safe)))
+                at = card.at_value(value)
                 safe_rates = [at.tpr(self.table.original, GIVEN, analysis.rows), at.fpr(GIVEN, analysis.rows)]
         small = sum(texts.in_data[each.rows].any() for each in self._slices) - len(rates)
         return Verdict(

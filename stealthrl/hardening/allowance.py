@@ -70,9 +70,11 @@ class Allowance:
             score, allowed = safe["score"], self.relative_tpr[target] * _plain_tpr(held_out)
             if _tpr(held_out, score) > allowed:
                 score = threshold_at(ai, allowed)
-            raised[target] = (
-                safe | threshold_entry(detector, score, safe["rows"]) | {"allowance": score - safe["score"]}
-            )
+            cost = {
+                "allowance": score - safe["score"],
+                "tpr_lost": _tpr(held_out, safe["score"]) - _tpr(held_out, score),
+            }
+            raised[target] = safe | threshold_entry(detector, score, safe["rows"]) | cost
         return thresholds | {"recommended": raised, "allowance": asdict(self)}
 
 
@@ -95,8 +97,10 @@ def domains_to_leave_out(rows: RepairRows, tunings: int, known: Container[str | 
 def allowance_in_words(thresholds: Row) -> str:
     if "allowance" not in thresholds:
         return "No other kind of writing was checked or allowed for: no fine-tuning without a domain gave an estimate."
-    added, domains = thresholds["recommended"][MAIN_TARGET]["allowance"], named(thresholds["allowance"]["domains"])
-    how = f"was raised by {added:.2f} log-odds" if added else "was high enough as it stood"
+    entry, domains = thresholds["recommended"][MAIN_TARGET], named(thresholds["allowance"]["domains"])
+    how = "was high enough as it stood"
+    if added := entry["allowance"]:
+        how = f"was raised by {added:.2f} log-odds, an allowance that costs {100 * entry['tpr_lost']:.0f} points of TPR"
     return (
         f"For other kinds of writing, the threshold for 5% {how}. That goes by short fine-tunings which left out "
         f"{domains}, so a kind that is further from the data can still be flagged more often."

@@ -47,7 +47,9 @@ def test_the_larger_estimate_is_added_on_the_final_detectors_own_scale(tmp_path)
         {"0.05": 3 * 4.0, "0.01": 3 * 4.0}
     )
     assert raised["overall"]["0.05"]["score"] == 3 and raised["recommended"]["0.05"]["probability"] > 0.9999
-    assert "raised by 9.00 log-odds" in allowance_in_words(raised) and "out news, poem," in allowance_in_words(raised)
+    assert "raised by 9.00 log-odds, an allowance that costs 20 points" in allowance_in_words(
+        raised
+    ) and "out news, poem," in allowance_in_words(raised)
     assert "No other kind" in allowance_in_words(with_allowance(Allowance(), 3))
 
     assert Allowance.of_repair(ModelRef(str(tmp_path))) == Allowance()

@@ -66,6 +66,14 @@ def test_passages_of_one_document_count_once_towards_it(tmp_path):
     assert verdict(tmp_path, rows)[0]["safe_threshold"] is None
 
 
+def test_a_stricter_target_never_has_a_lower_safe_threshold(tmp_path):
+    """At 5% the small domain is held alone, and at 1% only among the others."""
+    rows = humans("small", [9, *normal(59)])
+    rows += [row for n in range(8) for row in humans(f"other {n}", normal(200))]
+    found = evaluate_scores(tmp_path, rows)["verdicts"]
+    assert [(each["target_fpr"], each["safe_threshold"]) for each in found] == [(0.01, 9), (0.05, 9)]
+
+
 def test_small_slices_are_pooled_and_named(tmp_path):
     rows = humans("large", normal(600)) + humans("a", [5 + n / 100 for n in range(30)]) + humans("b", normal(30, 1))
     found, words = verdict(tmp_path, rows)
