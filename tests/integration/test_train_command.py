@@ -114,7 +114,7 @@ def test_the_report_holds_curves_and_samples_as_text(run):
     page = run.folder.report.read_text()
     assert "&lt;script&gt;alert(1)" in page and "<script" not in page and "<b>" not in page
     charts = re.findall(r'src="([^"]*)"', page)
-    assert len(charts) == 11
+    assert len(charts) == 12
     assert all(b"<svg" in base64.b64decode(chart.removeprefix("data:image/svg+xml;base64,")) for chart in charts)
 
 
